@@ -1,0 +1,1 @@
+"""Shipped DeepSpeed configs. This file makes them part of the installed package."""

@@ -1,0 +1,3 @@
+from uvlp.cli.main import main
+
+main()

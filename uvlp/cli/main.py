@@ -1,0 +1,84 @@
+"""Picks the command, and turns the ways that it can end into messages and exit codes."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from uvlp.errors import STOPPED_EARLY, Stopped, UserError
+
+COMMANDS = {  # name: (module, what it does)
+    "demo": ("training", "the whole path on generated scenes, in a few minutes"),
+    "shapes": ("data", "generate scenes of coloured shapes, with boxes and sentences"),
+    "prepare images": ("data", "pictures and their boxes to a store"),
+    "prepare text": ("data", "text files to a corpus"),
+    "expressions": ("data", "list what REM would be taught about a file of boxes"),
+    "verify": ("data", "check every byte of a store, corpus, checkpoint or export"),
+    "pretrain": ("training", "pre-train; the same command again resumes"),
+    "export": ("models", "copy a run's model to a folder of its own"),
+    "ground": ("models", "point at what a phrase describes"),
+    "pointing": ("models", "score a model's pointing on a file of expressions"),
+}
+INTERRUPTED = 130
+
+
+def _usage() -> str:
+    lines = [f"  {name:16}{summary}" for name, (_, summary) in COMMANDS.items()]
+    return "\n".join(["usage: uvlp COMMAND [--help]", "", *lines])
+
+
+def _call(command: Callable[..., None], prog: str, arguments: list[str]) -> None:
+    """A command takes either its flags, or a recipe and a dataclass of options."""
+    import tyro
+
+    if options := command.__annotations__.get("options"):
+        from uvlp.cli.recipes import parse
+
+        command(*parse(options, prog, arguments))
+    else:
+        tyro.cli(command, prog=prog, args=arguments)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    for name, (module, _) in COMMANDS.items():
+        words = name.split()
+        if arguments[: len(words)] == words:
+            command = getattr(import_module(f"uvlp.cli.{module}"), "_".join(words))
+            _call(command, f"uvlp {name}", arguments[len(words) :])
+            return
+    if arguments and not {"-h", "--help"} & set(arguments):
+        raise UserError(f"no command `{' '.join(arguments[:2])}`\n{_usage()}")
+    print(_usage())
+
+
+def _fail(message: str, code: int) -> None:
+    # Ranks that fail together all know why. The others wait, or the launcher could kill the
+    # first rank before it has spoken; a failure that is theirs alone is then still heard.
+    if os.environ.get("RANK", "0") != "0":
+        time.sleep(3)
+    print(message, file=sys.stderr, flush=True)
+    sys.exit(code)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = sys.argv[1:] if arguments is None else arguments
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads do not survive a fork
+    try:
+        # DeepSpeed's launcher adds --local_rank, and its users add --deepspeed out of habit.
+        _dispatch(
+            [
+                word
+                for word in given
+                if not word.startswith("--local_rank=") and word != "--deepspeed"
+            ]
+        )
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (UserError, OSError) as error:
+        _fail(f"uvlp: {error}", 1)
+    except Stopped as stop:
+        _fail(str(stop), STOPPED_EARLY)
+    except KeyboardInterrupt:
+        _fail("uvlp: interrupted", INTERRUPTED)

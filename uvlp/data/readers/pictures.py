@@ -1,0 +1,53 @@
+"""Picture files as upright RGB, whatever their mode. Training and `ground` share this."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from uvlp.data.records import Box, in_pixels
+from uvlp.data.skips import Faulty
+
+# Pillow would otherwise hand PostScript to Ghostscript, and no file may run code.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".tif", *(f".{name.lower()}" for name in FORMATS)}
+_QUARTER_TURNS = {5, 6, 7, 8}  # the EXIF orientations that swap width and height
+
+
+def upright_rgb(picture: Image.Image) -> Image.Image:
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
+        picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def read_picture(path: Path, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
+    """The picture and its full upright size.
+
+    With `at_least`, a large JPEG is decoded at a fraction of its size, with no side under that.
+    """
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=FORMATS) as picture,
+        ):
+            width, height = picture.size
+            if at_least:
+                picture.draft(None, (at_least, at_least))
+            # Pillow turns a TIFF by itself, and reports the turned size.
+            turned = picture.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            if turned and picture.format != "TIFF":
+                width, height = height, width
+            return upright_rgb(picture), (width, height)
+    except Image.DecompressionBombError as error:
+        raise Faulty("too many pixels", str(error)) from None
+    except (OSError, ValueError, SyntaxError) as error:  # what Pillow's decoders raise
+        raise Faulty("not a readable picture", str(error)) from None
+
+
+def square(picture: Image.Image, window: Box, size: int) -> Image.Image:
+    return picture.resize((size, size), Image.Resampling.BICUBIC, in_pixels(window, *picture.size))

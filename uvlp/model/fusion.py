@@ -1,0 +1,79 @@
+"""The fusion encoder's layer: a short BERT layer over transformers' own parameters and names.
+
+Rows stay packed, with no padding, everywhere but inside attention.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+
+from uvlp.data.sequences import Padding
+
+
+class _Rearrange(torch.autograd.Function):
+    """A gather whose inverse is known, so that its backward is a gather too and needs no atomics."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, used: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inverse, used)
+        return x.index_select(0, index)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        inverse, used = ctx.saved_tensors
+        gradient = gradient.index_select(0, inverse)
+        return gradient if used is None else gradient.mul_(used), None, None, None
+
+
+def _padded(rows: Tensor, padding: Padding[Tensor], heads: int) -> Tensor:
+    """[rows, D] to [sequences, heads, length, D / heads]. Padding gets no gradient, so none is lost."""
+    padded = _Rearrange.apply(rows, padding.sources.flatten(), padding.slots, None)
+    return padded.view(*padding.sources.shape, heads, -1).transpose(1, 2)
+
+
+def _packed(padded: Tensor, padding: Padding[Tensor]) -> Tensor:
+    flat = padded.transpose(1, 2).flatten(2).flatten(0, 1)
+    return _Rearrange.apply(
+        flat, padding.slots, padding.sources.flatten(), padding.filled.view(-1, 1)
+    )
+
+
+class FusionLayer(nn.Module):
+    def __init__(self, stock: Any, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.attention, self.intermediate, self.output = (
+            stock.attention,
+            stock.intermediate,
+            stock.output,
+        )
+        self.heads, self.dropout = heads, dropout
+
+    @staticmethod
+    def mark_lengths_dynamic(rows: Tensor, *indices: Any) -> None:
+        """Tells torch.compile that every size but the width varies, so that one graph serves all."""
+        torch._dynamo.maybe_mark_dynamic(rows, 0)
+        for index in tree_leaves(indices):
+            if index is not None:
+                torch._dynamo.maybe_mark_dynamic(index, list(range(index.ndim)))
+
+    def _add_and_norm(self, part: Any, x: Tensor, residual: Tensor) -> Tensor:
+        return part.LayerNorm(F.dropout(part.dense(x), self.dropout, self.training) + residual)
+
+    def forward(
+        self, rows: Tensor, padding: Padding[Tensor], only: tuple[Tensor, Padding[Tensor]] | None
+    ) -> Tensor:
+        """[rows, D] to [rows, D], or with `only` to just those rows: all others are keys alone."""
+        wanted, wanted_padding = (rows[only[0]], only[1]) if only else (rows, padding)
+        projections = self.attention.self
+        attended = F.scaled_dot_product_attention(
+            _padded(projections.query(wanted), wanted_padding, self.heads),
+            _padded(projections.key(rows), padding, self.heads),
+            _padded(projections.value(rows), padding, self.heads),
+            attn_mask=padding.filled[:, None, None, :],
+            dropout_p=self.dropout if self.training else 0.0,
+        )
+        x = self._add_and_norm(self.attention.output, _packed(attended, wanted_padding), wanted)
+        return self._add_and_norm(self.output, self.intermediate(x), x)

@@ -1,0 +1,24 @@
+# A two-stage Swin and a two-layer BERT from scratch. Downloads nothing; minutes on two cores.
+model:
+  vision: swin_tiny_patch4_window7_224
+  image_size: 64
+  vision_width: 32
+  vision_depths: [1, 2]
+  vision_window: 4
+  fusion: null
+  fusion_width: 64
+  fusion_layers: 2
+  dropout: 0
+data:
+  expressions: 2
+  held_out: 256
+train:
+  steps: 800
+  batch: 32
+  micro_batch: 32
+  lr: 2.0e-3
+  new_lr_scale: 1
+checkpoint:
+  every: 200
+log:
+  validate_every: 200

@@ -1,0 +1,98 @@
+"""The layout of a run's folder, and what a MODEL argument means. Light: it imports no torch."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from uvlp import folders
+from uvlp.config import built_in_recipes
+from uvlp.errors import UserError, explain
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
+MODEL_FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG)
+
+
+class RunState(BaseModel):
+    identity: dict[str, Any]  # all that decides the updates, and so cannot change on a resume
+    last_step: int  # where the latest command was to finish
+    has_saved: bool = False
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.state_file = folder / "run.json"
+        self.recipe_file = folder / "config.yaml"
+        self.metrics_file = folder / "metrics.jsonl"
+        self.lock_file = folder / "lock"
+        self.events = folder / "tensorboard"
+        self.checkpoints = folder / "checkpoints"
+
+    def state(self) -> RunState | None:
+        if not self.state_file.is_file():
+            return None
+        try:
+            return RunState.model_validate_json(self.state_file.read_bytes())
+        except ValidationError as error:
+            raise UserError(
+                f"{self.state_file} is damaged ({explain(error)}); restore it"
+            ) from None
+
+    def write_state(self, state: RunState) -> None:
+        folders.write_whole(self.state_file, state.model_dump_json(indent=1))
+
+    def note_saved(self) -> None:
+        """From now on, finding no checkpoint is an error and not a fresh start."""
+        if (state := self.state()) and not state.has_saved:
+            self.write_state(state.model_copy(update={"has_saved": True}))
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:08d}"
+
+    def saved_steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.checkpoints.glob("step-*"))
+        return sorted(int(name[1]) for name in names if name)
+
+
+def _checkpoint_of(run: Run, state: RunState, step: int | None) -> Path:
+    steps = run.saved_steps()
+    if step in steps or (step is None and state.last_step in steps):
+        return run.checkpoint(step or state.last_step)
+    fault = f"has no checkpoint at step {step}" if step is not None else "has not finished"
+    choices = " or ".join(f"{run.folder}@{saved}" for saved in steps)
+    cure = "run its command again to go on" + (f", or give {choices}" if steps else "")
+    raise UserError(f"the run {run.folder} {fault}; {cure}")
+
+
+def find_model(model: str | Path) -> Path:
+    """The checked folder that holds the model files of an export, a finished run or RUN@STEP."""
+    folder, step = Path(model).expanduser(), None
+    if not folder.exists() and (at_step := re.fullmatch(r"(.+)@(\d+)", str(folder))):
+        folder, step = Path(at_step[1]), int(at_step[2])
+    if state := Run(folder).state():
+        folder = _checkpoint_of(Run(folder), state, step)
+    elif not folder.exists() and str(model) in built_in_recipes():
+        raise UserError(
+            f"{model} is a recipe, so nothing in it is trained; give a run or an export"
+        )
+    elif step is not None:
+        raise UserError(f"{folder} is not a run, so it has no step {step}; leave out @{step}")
+    manifest = folders.read_manifest(folder, "export", "checkpoint")
+    for name in MODEL_FILES:
+        folders.check_file(folder, manifest, name, whole=True)
+    return folder
+
+
+def export(model: str | Path, out: Path) -> int:
+    """Copies a model out of its checkpoint, which already holds it whole. Returns its step."""
+    source = find_model(model)
+    step = folders.read_manifest(source, "export", "checkpoint").facts["step"]
+    with folders.writing(out, "export") as folder:
+        for name in MODEL_FILES:
+            shutil.copyfile(source / name, folder / name)
+        folders.seal(folder, "export", {"step": step})
+    return step

@@ -1,0 +1,106 @@
+"""The processes of a run, and how they agree.
+
+They agree over gloo, on the host, so that doing so never waits for the device.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from uvlp.config import differences
+from uvlp.errors import UserError
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.05
+
+
+def _join(device: torch.device, timeout: timedelta) -> None:
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    if "RANK" in os.environ:
+        dist.init_process_group(backend, timeout=timeout)
+        return
+    # Alone, there is nobody to meet, so nothing need listen beyond the loopback interface.
+    os.environ.update(LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
+
+
+class Ranks:
+    def __init__(self, timeout: float) -> None:
+        self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        self.device = torch.device("cpu")
+        if torch.cuda.is_available():
+            self.device = torch.device("cuda", self.local_rank)
+            torch.cuda.set_device(self.device)
+        if not dist.is_initialized():
+            _join(self.device, timedelta(seconds=timeout))
+        self.rank, self.count = dist.get_rank(), dist.get_world_size()
+        self.leads = self.rank == 0
+        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        if self.count == 1:
+            return list(values)
+        total = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(total, group=self._hosts)
+        return total.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, group=self._hosts)
+        return values
+
+    def raise_together(self, failure: Exception | None) -> None:
+        """If any rank has a failure, all raise, and say whose it is."""
+        is_mistake = isinstance(failure, UserError | OSError)
+        own = None if failure is None else str(failure) if is_mistake else repr(failure)
+        messages = self.gather(own)
+        if failure and not (is_mistake and self.count > 1):
+            raise failure
+        for rank, message in enumerate(messages):
+            if message is not None:
+                raise UserError(
+                    message if set(messages) == {message} else f"rank {rank}: {message}"
+                )
+
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """For work with no collectives in it that takes some ranks far longer than others.
+
+        All leave the block together. A busy rank keeps answering from a thread, so only a dead
+        one trips the timeout.
+        """
+        done, failure = threading.Event(), None
+
+        def answer_until_all_are_done() -> None:
+            while self.sum([not done.wait(_POLL_SECONDS)])[0]:
+                time.sleep(_POLL_SECONDS / 10)
+
+        with ThreadPoolExecutor(1) as pool:
+            answering = pool.submit(answer_until_all_are_done)
+            try:
+                yield
+            except Exception as error:
+                failure = error
+            finally:
+                done.set()
+            answering.result()
+        self.raise_together(failure)
+
+    def check_same(self, values: dict[str, Any]) -> None:
+        leaders, *others = self.gather(values)
+        for rank, theirs in enumerate(others, 1):
+            if found := differences(leaders, theirs):
+                shown = "; ".join(f"{key} is {b}, not {a}" for key, (a, b) in found.items())
+                raise UserError(
+                    f"rank {rank} differs from rank 0: {shown}. "
+                    "Give every node the same command, data and version of uvlp"
+                )
