@@ -23,6 +23,11 @@ def uses_triton(device: torch.device) -> bool:
     return not _reference_forced and (INTERPRETED or device.type == "cuda")
 
 
+def generation(device: torch.device) -> int:
+    """The major compute capability. The interpreter stands in for an H100."""
+    return torch.cuda.get_device_properties(device).major if device.type == "cuda" else 9
+
+
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     """Run `programs` instances of a kernel on the device of its first argument."""
     if not programs:

@@ -62,8 +62,10 @@ def _check_rem_loss(device: torch.device, dtype: torch.dtype) -> None:
 
 def _check_window_attention(device: torch.device, dtype: torch.dtype) -> None:
     heads, head_dim = 2, 32
+    # On a GPU, every kind of window, in runs longer than the pipeline. The interpreter is slow.
+    batch, down, across = (1, 1, 2) if dispatch.INTERPRETED else (9, 2, 3)
     for window in (7, 12):
-        qkv = _noise(3, window, 2 * window, 3 * heads * head_dim)
+        qkv = _noise(batch, down * window, across * window, 3 * heads * head_dim)
         inputs = [x.to(device, dtype) for x in (qkv, _noise((2 * window - 1) ** 2, heads))]
         settings = {"window": window, "shift": window // 2}
         _compare(window_attention, window_attention_reference, inputs, **settings)
