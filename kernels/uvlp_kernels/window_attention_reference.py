@@ -114,7 +114,7 @@ class _AttendInBlocks(torch.autograd.Function):
         bias = bias.detach().to(vectors.dtype)
         ctx.save_for_backward(vectors, bias)
         with torch.autocast("cpu", enabled=False):
-            return F.scaled_dot_product_attention(*vectors.unbind(), bias)
+            return F.scaled_dot_product_attention(vectors[0], vectors[1], vectors[2], bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -137,7 +137,7 @@ class _AttendInBlocks(torch.autograd.Function):
                 scores.view(by_bias).add_(bias[i])
                 weights = scores.softmax(-1)
                 # Masked weights, near exp(-100), are denormal and would slow every product.
-                F.threshold_(weights, 1e-20, 0.0)
+                torch.threshold_(weights, 1e-20, 0.0)
                 torch.bmm(weights.mT, grad, out=grad_v)
                 grad_weights = torch.bmm(grad, v.mT, out=scores)
                 grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, q.dtype)

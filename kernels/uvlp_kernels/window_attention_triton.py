@@ -12,6 +12,9 @@ queries; "keys" (the gradients of k and v) owns keys. So every sum has one owner
 A slot is a token's place in its window, row by row. Scores are kept in base 2.
 """
 
+# The kernels grow tuples from `()`, which mypy types as always empty.
+# mypy: disable-error-code="assignment"
+
 import itertools
 from typing import Any
 
@@ -320,7 +323,7 @@ def _tiling(name: str, qkv: Tensor, head_dim: int, slots: int) -> tuple[int, int
     """Rows, widest chunk, warps and pipeline stages: the largest tiles that fit in registers."""
     # With 16 rows the warps share the columns, so each holds far less.
     if qkv.dtype == torch.float32:
-        return 16, 64, 8 if slots > 64 else 4, 2
+        return 16, 64, 8 if slots > 64 else 4, 2 if name == "keys" else 1
     if head_dim > 32:
         return 16, 64, 4, 2
     if slots == 16:
