@@ -50,7 +50,7 @@ class ModelSettings(Shape):
     """The vision encoder and the fusion encoder."""
 
     dropout: Share = 0.1
-    """Dropout in the fusion encoder and drop-path in the vision encoder."""
+    """Dropout in the fusion encoder; drop-path in the vision one, or if frozen dropout after it."""
     frozen_blocks: Annotated[int, Field(ge=0)] = 0
     """Leave this many of the vision encoder's first blocks as they are."""
     recompute: bool = False
@@ -68,6 +68,8 @@ class ObjectiveSettings(Section):
     """Masked tag prediction (Eq. 1)."""
     rem: bool = True
     """Referring expression matching (Eq. 2)."""
+    rem_weight: Positive = 1.0
+    """REM's weight in the total loss. A small model's words drown it out at 1."""
     mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
     """The share of words and of tags that is predicted."""
     bce_weight: Weight = 1.0
@@ -199,6 +201,18 @@ class Recipe(Section):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
 
 
+class _NoRepeats(yaml.SafeLoader):
+    """PyYAML would let a second `train:` silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [str(key.value) for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.MarkedYAMLError(
+                problem=f"`{repeated[0]}` is given twice", problem_mark=node.start_mark
+            )
+        return super().construct_mapping(node, deep)
+
+
 def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
@@ -210,7 +224,7 @@ def load_recipe(name: str) -> Recipe:
     if not path.is_file():
         raise UserError(f"no recipe {name}; give a YAML file or one of {', '.join(names)}")
     try:
-        changes = yaml.safe_load(path.read_bytes()) or {}
+        changes = yaml.load(path.read_bytes(), _NoRepeats) or {}
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
     if not isinstance(changes, dict):

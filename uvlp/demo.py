@@ -1,4 +1,4 @@
-"""The whole path on generated scenes: shapes, stores, pre-training, export, a score and a picture."""
+"""The whole path on generated scenes, from drawing them to a score and a picture."""
 
 import json
 import time

@@ -166,7 +166,8 @@ def _refuse_foreign(out: Path, kind: Kind) -> None:
     if foreign or not ours:
         in_the_way = out / foreign[0] if foreign else out
         raise UserError(
-            f"{in_the_way} was not made by `{MADE_BY[kind]}`, and would be lost; choose another --out"
+            f"{in_the_way} was not made by `{MADE_BY[kind]}`, and would be lost; "
+            "choose another --out"
         )
 
 

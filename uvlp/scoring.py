@@ -27,7 +27,7 @@ class Question(BaseModel):
 
 
 def read_questions(path: Path, images: Path) -> list[Question]:
-    """With each `image` made a whole path. A score over part of a file would mislead, so no line is skipped."""
+    """With each `image` a whole path. No line is skipped: a score over the rest would mislead."""
     pictures, skips, questions = ImageFolders([images]), NoSkips(), []
     for place, line in read_lines(path, skips):
         try:

@@ -36,7 +36,8 @@ def parse(
     named = bool(arguments) and not arguments[0].startswith("-")
     if not named and not {"-h", "--help"} & set(arguments):
         raise UserError(
-            f"name the recipe first: `{prog} RECIPE ...`, with a YAML file or one of {', '.join(built_in_recipes())}"
+            f"name the recipe first: `{prog} RECIPE ...`, "
+            f"with a YAML file or one of {', '.join(built_in_recipes())}"
         )
     recipe = load_recipe(arguments[0] if named else "base")
     unnamed = tyro.conf.arg(name="")

@@ -12,7 +12,7 @@ from uvlp.config import Recipe
 
 @dataclass(frozen=True)
 class PretrainOptions:
-    """Pre-trains a model. RECIPE is tiny, small, base, paper or a YAML file. The same command again resumes."""
+    """Pre-trains, or resumes. RECIPE is tiny, small, base, paper or a YAML file."""
 
     out: Path
     """The run's folder."""
@@ -23,7 +23,7 @@ class PretrainOptions:
     init: str | None = None
     """Start from the weights of this export, finished run or RUN@STEP."""
     deepspeed_config: Path | None = None
-    """A DeepSpeed JSON file, or a shipped one's name. Default: ZeRO-1 in bf16, where the device has it."""
+    """A DeepSpeed JSON file or a shipped one's name. None picks one that suits the device."""
 
 
 def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
@@ -61,5 +61,8 @@ def demo(out: Path = Path("demo"), steps: int | None = None) -> None:
         str(out / "answer.png"),
     ]
     print(
-        f"{in_words(summary)}\nSee its answers: {summary['picture']}\nTry next: {shlex.join(command)}"
+        in_words(summary),
+        f"See its answers: {summary['picture']}",
+        f"Try next: {shlex.join(command)}",
+        sep="\n",
     )

@@ -58,10 +58,18 @@ def wordings(target: Object, classes: dict[str, list[Object]]) -> list[str]:
     rivals = [item for item in classes[target.tag] if item is not target]
     if any(rival.role == Role.CROWD for rival in rivals):
         return []
+    # "hot dog" is not said where it could mean both a hot dog and a dog that is hot.
+    if " " in target.tag and any(
+        f"{attribute} {item.tag}" == target.tag
+        for tag, items in classes.items()
+        if target.tag.endswith(f" {tag}")
+        for item in items
+        for attribute in item.attributes
+    ):
+        return []
     attributes = [
         attribute
         for attribute in target.attributes
-        # "hot" + "dog" must not be said where there is a hot dog.
         if _CLASHING.isdisjoint(attribute.split()) and f"{attribute} {target.tag}" not in classes
     ]
     # A rival with no attributes at all may well share the target's: nobody looked.

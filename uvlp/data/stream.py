@@ -1,4 +1,4 @@
-"""Turns (step, rank) into micro-batches on the device, prepared ahead and off the training thread."""
+"""From a step and a rank to micro-batches on the device, prepared off the training thread."""
 
 import signal
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -91,7 +91,7 @@ class Plan:
 
 
 class Uploader:
-    """Copies to a CUDA device on a stream of its own, so that the copy overlaps the last batch's compute."""
+    """Copies to a GPU on a stream of its own, so as to overlap the previous batch's compute."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -120,14 +120,14 @@ class Update(NamedTuple):
     micro_batches: Iterator[MicroBatch]
 
 
-class _Draws(Dataset[list[MicroBatch] | UserError]):
+class _Draws(Dataset[list[MicroBatch] | Exception]):
     def __init__(self, source: Source, turns: Callable[[int], list[Turn]]) -> None:
         self.source, self.turns = source, turns
 
-    def __getitem__(self, step: int) -> list[MicroBatch] | UserError:
+    def __getitem__(self, step: int) -> list[MicroBatch] | Exception:
         try:
             return [self.source.draw(turn) for turn in self.turns(step)]
-        except UserError as error:
+        except (UserError, OSError) as error:
             return error  # raised, it would come back with the worker's traceback in its message
 
 
@@ -176,7 +176,7 @@ class Stream:
         every_turn = (turn for step in steps for turn in plan.training(step))
         with closing(self._decoded(every_turn)) as decoded:
             for step, drawn in zip(steps, draws, strict=True):
-                if isinstance(drawn, UserError):
+                if isinstance(drawn, Exception):
                     raise drawn
                 counts: dict[str, int] = {}
                 for batch in drawn:

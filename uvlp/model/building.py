@@ -54,7 +54,7 @@ def _new_bert(settings: ModelSettings, vocabulary: Vocabulary) -> Any:
         num_hidden_layers=settings.fusion_layers,
         num_attention_heads=width // HEAD_WIDTH,
         intermediate_size=4 * width,
-        initializer_range=0.02 * (768 / width) ** 0.5,  # BERT's 0.02 is for its own width
+        initializer_range=width**-0.5,  # at 0.02, a narrow model is slow to join text and image
     )
     return BertForMaskedLM(config)
 
@@ -72,4 +72,8 @@ def new_model(
     else:
         text, vocabulary = pretrained_bert(settings.fusion, say)
     vision = stock_encoder(settings, pretrained=True) if "vision" in parts else None
+    if vision and settings.vision_width:  # likewise for timm's 0.02
+        for layer in vision.modules():
+            if isinstance(layer, torch.nn.Linear):
+                torch.nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
     return Model(settings, parts, vision, text, vocabulary)

@@ -14,7 +14,7 @@ from uvlp.data.sequences import Padding
 
 
 class _Rearrange(torch.autograd.Function):
-    """A gather whose inverse is known, so that its backward is a gather too and needs no atomics."""
+    """A gather with a known inverse, so that its backward is a gather too and needs no atomics."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, used: Tensor | None) -> Tensor:
@@ -29,7 +29,7 @@ class _Rearrange(torch.autograd.Function):
 
 
 def _padded(rows: Tensor, padding: Padding[Tensor], heads: int) -> Tensor:
-    """[rows, D] to [sequences, heads, length, D / heads]. Padding gets no gradient, so none is lost."""
+    """[rows, D] to [sequences, heads, length, D / heads]."""
     padded = _Rearrange.apply(rows, padding.sources.flatten(), padding.slots, None)
     return padded.view(*padding.sources.shape, heads, -1).transpose(1, 2)
 
@@ -53,7 +53,7 @@ class FusionLayer(nn.Module):
 
     @staticmethod
     def mark_lengths_dynamic(rows: Tensor, *indices: Any) -> None:
-        """Tells torch.compile that every size but the width varies, so that one graph serves all."""
+        """Tells torch.compile that all sizes but the width vary, so that one graph serves."""
         torch._dynamo.maybe_mark_dynamic(rows, 0)
         for index in tree_leaves(indices):
             if index is not None:

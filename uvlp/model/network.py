@@ -1,4 +1,4 @@
-"""E2E-UVLP (section 2.1 of the paper): vision encoder, projection, and BERT as the fusion encoder."""
+"""E2E-UVLP (the paper's section 2.1): vision encoder, projection, and BERT as fusion encoder."""
 
 from collections.abc import Collection
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from uvlp.config import ModelSettings
 from uvlp.data.sequences import Sequences
 from uvlp.data.tokens import Vocabulary
 from uvlp.model.fusion import FusionLayer
+from uvlp.model.memory import FeatureMemory
 from uvlp.model.vision import VisionEncoder
 
 Part = Literal["vision", "tags", "word_head", "patch_head"]  # those that a model may lack
@@ -59,6 +60,7 @@ class Model(nn.Module):
         self.settings, self.parts, self.vocabulary = settings, sorted(parts), vocabulary
         self.bert_config, width = text.config, text.config.hidden_size
         self._compiled = False
+        self._memory: FeatureMemory | None = None
         self.bert = text.bert
         self.bert.encoder.layer = nn.ModuleList(
             FusionLayer(layer, text.config.num_attention_heads, settings.dropout)
@@ -105,9 +107,22 @@ class Model(nn.Module):
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)
 
-    def see(self, pixels: Tensor, flips: Tensor | None = None) -> Tensor:
-        """uint8 [B, H, W, 3] to [B, patches, D]."""
-        patches = self.projection(self.vision(pixels, flips, self._run))
+    def remember_frozen_features(self) -> None:
+        if "vision" in self.parts and self.vision.is_frozen:
+            self._memory = FeatureMemory()
+
+    def see(self, pixels: Tensor, flips: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
+        """uint8 [B, H, W, 3] to [B, patches, D]. `ids` say which images of the store these are."""
+        if self._memory and flips is not None and ids is not None:
+            keys = list(zip(ids.tolist(), flips.tolist(), strict=True))
+            features = self._memory.recall(
+                keys, lambda rows: self.vision(pixels[rows], flips[rows], self._run)
+            )
+        else:
+            features = self.vision(pixels, flips, self._run)
+        if self.vision.is_frozen:  # it has no drop-path then, and the same features every epoch
+            features = F.dropout(features, self.settings.dropout, self.training)
+        patches = self.projection(features)
         if self.settings.patch_locations:
             patches = patches + self.patch_location((2 * self.patch_boxes - 1).to(patches.dtype))
         return patches

@@ -27,7 +27,7 @@ class SwinBlock(nn.Module):
         self.norm2, self.mlp = stock.norm2, stock.mlp
 
     def forward(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
-        """`scales` [2, B, 1, 1, 1] is drop-path. As an input, it lets a stage's blocks share a graph."""
+        """`scales` [2, B, 1, 1, 1] is drop-path: an input, so that blocks can share a graph."""
         if scales is None:
             x = x + self.attn(self.norm1(x))
             return x + self.mlp(self.norm2(x))

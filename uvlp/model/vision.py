@@ -91,6 +91,7 @@ class VisionEncoder(nn.Module):
             stock.set_grad_checkpointing(settings.recompute)
         self.timm = stock
         self.frozen_blocks = min(settings.frozen_blocks, len(self.blocks))
+        self.is_frozen = self.frozen_blocks == len(self.blocks)
         self._freeze()
         for name in ("mean", "std"):
             statistic = 255 * torch.tensor(stock.pretrained_cfg[name]).view(3, 1, 1)
@@ -111,8 +112,8 @@ class VisionEncoder(nn.Module):
         return [block for stage in stock.layers for block in stage.blocks]
 
     def _freeze(self) -> None:
-        """Freezes the first blocks and all that feeds them; the final norm goes with the last block."""
-        if self.frozen_blocks == len(self.blocks):
+        """The first blocks and all that feeds them. The final norm goes with the last block."""
+        if self.is_frozen:
             self.timm.requires_grad_(False)
         elif self.frozen_blocks:
             last = list(self.blocks[self.frozen_blocks - 1].parameters())[-1]
@@ -138,7 +139,7 @@ class VisionEncoder(nn.Module):
 
     def _swin(self, x: Tensor, run: RunBlock) -> Tensor:
         scales: list[Tensor | None] = [None] * len(self.blocks)
-        if self.training and self.drops_paths:
+        if self.training and self.drops_paths and not self.is_frozen:
             kept = self.keep_rates.expand(-1, 2, len(x), 1, 1, 1).bernoulli()
             trained = (kept / self.keep_rates).to(x.dtype)[self.frozen_blocks :]
             scales[self.frozen_blocks :] = trained.unbind()

@@ -37,6 +37,10 @@ class Objective:
     modality: ClassVar[Modality]
     parts: ClassVar[set[Part]]
 
+    @property
+    def weight(self) -> float:
+        return 1.0
+
     def examples(self, sample: Any, rng: Random) -> list[Example]:
         """Runs in a loader process, on a sentence or on an image's objects."""
         raise NotImplementedError

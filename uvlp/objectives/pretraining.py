@@ -41,6 +41,7 @@ class Inputs(NamedTuple):
     targets: dict[str, Any]
     read_rows: dict[str, int]  # how many of the outputs are each objective's, in order
     first_sequence: dict[str, int]
+    ids: Any  # [samples]
     flips: Any  # [images], bool
 
 
@@ -106,7 +107,7 @@ class Pretraining(nn.Module):
         super().__init__()
         self.model, self.data = model, data
         self.objectives = {kind.name: kind(data.recipe, model.vocabulary) for kind in data.kinds}
-        self.losses = list(self.objectives)
+        self.losses = {name: objective.weight for name, objective in self.objectives.items()}
         self._patches = len(model.patch_boxes) if data.store else 0
 
     def pixel_ids(self, positions: np.ndarray) -> np.ndarray:
@@ -120,10 +121,9 @@ class Pretraining(nn.Module):
 
     def draw(self, turn: Turn) -> MicroBatch:
         order, source = self.data.orders[turn.modality], self.data.samples[turn.modality]
-        samples, flips = {}, np.zeros(len(turn.positions), bool)
-        for row, (position, sample) in enumerate(
-            zip(turn.positions, order.ids(turn.positions), strict=True)
-        ):
+        ids = order.ids(turn.positions)
+        samples, flips = {}, np.zeros(len(ids), bool)
+        for row, (position, sample) in enumerate(zip(turn.positions, ids, strict=True)):
             if position < -order.held_out:
                 continue
             samples[row] = source[sample]
@@ -155,13 +155,16 @@ class Pretraining(nn.Module):
             reads = (example.text.read for _, example in drawn)
             read_rows[name] = sum(patches if read is None else len(read) for read in reads)
         return MicroBatch(
-            Inputs(pack(texts, images, patches), targets, read_rows, first_sequence, flips), counts
+            Inputs(pack(texts, images, patches), targets, read_rows, first_sequence, ids, flips),
+            counts,
         )
 
     def forward(self, batch: MicroBatch) -> dict[str, Score]:
         """One image encoding and one pass of the fusion encoder serve all the objectives."""
         inputs: Inputs = batch.inputs
-        patches = None if batch.pixels is None else self.model.see(batch.pixels, inputs.flips)
+        patches = (
+            None if batch.pixels is None else self.model.see(batch.pixels, inputs.flips, inputs.ids)
+        )
         outputs = self.model(inputs.sequences, patches).split(list(inputs.read_rows.values()))
         scores = {}
         for name, rows in zip(inputs.read_rows, outputs, strict=True):

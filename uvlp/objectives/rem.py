@@ -16,6 +16,10 @@ from uvlp_kernels import patch_mask, rem_loss
 class ReferringExpressionMatching(Objective):
     name, modality, parts = "rem", "image", {"vision", "patch_head"}
 
+    @property
+    def weight(self) -> float:
+        return self.recipe.objectives.rem_weight
+
     def examples(self, sample: list[Object], rng: Random) -> list[Example]:
         return [
             Example(Text(self.vocabulary.sentence(text), read=None), [box])

@@ -9,16 +9,20 @@ model:
   fusion_width: 64
   fusion_layers: 2
   dropout: 0
+  compile: "off"
+objectives:
+  rem_weight: 10
 data:
-  expressions: 2
+  expressions: 4
   held_out: 256
 train:
-  steps: 800
-  batch: 32
-  micro_batch: 32
+  steps: 1200
+  batch: 16
+  micro_batch: 16
   lr: 2.0e-3
   new_lr_scale: 1
 checkpoint:
-  every: 200
+  every: 400
 log:
-  validate_every: 200
+  every: 50
+  validate_every: 400

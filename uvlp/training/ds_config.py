@@ -16,17 +16,20 @@ SHIPPED = Path(str(files("uvlp_ds_configs")))
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
-def has_fast_bf16(device: torch.device) -> bool:
-    """Without bf16 instructions, PyTorch's bf16 matmuls are tens of times slower than fp32."""
+def is_fast(precision: str, device: torch.device) -> bool:
+    """Without instructions for them, 16-bit matmuls are up to a hundred times slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return precision != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "bf16":
+        return torch.cpu._is_avx512_bf16_supported()
+    return precision == "fp32" or torch.ops.mkldnn._is_mkldnn_fp16_supported()
 
 
 def find_file(given: Path | None, device: torch.device) -> Path:
     if given is None:
         without_bf16 = "zero2_fp16" if device.type == "cuda" else "zero1_fp32"
-        given = SHIPPED / f"{'zero1' if has_fast_bf16(device) else without_bf16}.json"
+        name = "zero1" if is_fast("bf16", device) else without_bf16
+        return SHIPPED / f"{name}.json"
     for path in (given, SHIPPED / f"{str(given).removesuffix('.json')}.json"):
         if path.is_file():
             return path
@@ -66,7 +69,7 @@ def _read(path: Path, device: torch.device) -> dict[str, Any]:
         config["bf16"] = config.pop("bfloat16")
     if config.get("bf16", {}).get("enabled") == "auto":
         config["bf16"]["enabled"] = (
-            has_fast_bf16(device) and config.get("fp16", {}).get("enabled") is not True
+            is_fast("bf16", device) and config.get("fp16", {}).get("enabled") is not True
         )
     return _without_auto(config)
 

@@ -34,8 +34,12 @@ def _tune_cpu() -> None:
     trim_threshold, mmap_max = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
     ctypes.CDLL(None).mallopt(mmap_max, 0)
+    # Sharp attention yields denormal numbers, which halve the speed of a step.
+    torch.set_flush_denormal(True)
     # Attention with dropout runs unfused on a CPU, and in fp32 unless this is set.
     torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    # DeepSpeed refuses fp16 where there are no instructions for it, but torch emulates it.
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
     if "OMP_NUM_THREADS" not in os.environ:
         neighbours = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
         torch.set_num_threads(
@@ -52,9 +56,7 @@ def prepare_device(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None])
     for rank, names in enumerate(ranks.gather(wrong)):
         if names:
             uvlp_kernels.use_reference(True)
-            say(
-                f"On rank {rank}, Triton's {', '.join(names)} failed its check; all ranks use torch's."
-            )
+            say(f"Triton's {', '.join(names)} failed on rank {rank}; all ranks use torch instead.")
 
 
 def start_engine(job: Job, train: TrainSettings, config: dict[str, Any], ranks: Ranks) -> Any:
@@ -62,6 +64,10 @@ def start_engine(job: Job, train: TrainSettings, config: dict[str, Any], ranks: 
     sharded = ds_config.stage(config) == 3
     if sharded:  # one gather a block, not one a linear layer
         deepspeed.utils.set_z3_leaf_modules(model, list({type(block) for block in model.blocks}))
+    elif (
+        ranks.device.type == "cpu"
+    ):  # under ZeRO-3, a rank that skipped a block would hang the rest
+        model.remember_frozen_features()
     wish = model.settings.compile
     if wish == "on" and sharded:
         raise UserError("--model.compile on does not work under ZeRO-3; use stage 1 or 2, or auto")

@@ -11,7 +11,7 @@ class Job(Source, Protocol):
     """A torch module that also draws its own micro-batches."""
 
     model: Model
-    losses: list[str]
+    losses: dict[str, float]  # each one's weight in the total
 
     def describe(self, turn: Turn) -> str:
         """The turn's samples, for a message."""

@@ -16,7 +16,7 @@ from uvlp.training.metrics import MetricsLog
 from uvlp.training.stopping import Stop
 from uvlp.training.trainer import Trainer
 
-# An update whose gradients are not finite is skipped. fp16 skips a few whenever it lowers its scale.
+# An update with gradients that are not finite is skipped. fp16 skips a few to lower its scale.
 MAX_SKIPPED_IN_A_ROW = 10
 
 
@@ -66,7 +66,8 @@ class Loop:
         scores, pictures = self.validate() if validates else ({}, {})
         if scores:
             say(
-                f"held out: loss {_summary(scores, 'val/loss/')}; accuracy {_summary(scores, 'val/accuracy/')}"
+                f"held out: loss {_summary(scores, 'val/loss/')}; "
+                f"accuracy {_summary(scores, 'val/accuracy/')}"
             )
         if self.log:
             self.log.write(step, metrics | scores, pictures, durably=saves)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from uvlp.training.ranks import Ranks
 class Tally:
     """Sums over micro-batches. Only `means` waits for the device."""
 
-    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+    def __init__(self, names: Collection[str], device: torch.device) -> None:
         self._rows = {name: row for row, name in enumerate(names)}
         self._sums = torch.zeros(len(names), 2, device=device)  # loss, correct
         self._counts = np.zeros(len(names))

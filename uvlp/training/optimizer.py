@@ -29,6 +29,6 @@ def adamw(model: Model, train: TrainSettings) -> torch.optim.AdamW:
 
 
 def learning_rate(step: int, steps: int, train: TrainSettings) -> float:
-    """For update `step`, counted from 1: a linear rise, then a linear fall to 0 just past the end."""
+    """For a step counted from 1: a linear rise, then a linear fall to 0 just past the end."""
     warmup = round(train.warmup * steps)
     return train.lr * (step / warmup if step <= warmup else (steps + 1 - step) / (steps - warmup))

@@ -24,7 +24,7 @@ from uvlp.training.checkpoints import Checkpoints
 from uvlp.training.engine import prepare_device
 from uvlp.training.loop import Loop
 from uvlp.training.metrics import MetricsLog
-from uvlp.training.ranks import Ranks
+from uvlp.training.ranks import Ranks, explaining_lost_ranks
 from uvlp.training.stopping import Stop
 from uvlp.training.trainer import Trainer
 
@@ -59,7 +59,8 @@ class Setup:
                 f"model.{key} is {old}, not {new}" for key, (old, new) in changes.items()
             )
             raise UserError(
-                f"{saved} has another shape than the recipe: {shown}. Use the recipe it was made with"
+                f"{saved} has another shape than the recipe: {shown}. "
+                "Use the recipe that it was made with"
             )
         return load_model(saved, settings, parts, say)
 
@@ -88,8 +89,10 @@ class Setup:
             f"{ranks.count} x {ranks.device.type}, ZeRO-{ds_config.stage(self.ds_config)} in "
             f"{self.precision} ({self.ds_file.name}), micro-batches of {plan.micro_batch}."
         )
-        if self.precision == "bf16" and not ds_config.has_fast_bf16(ranks.device):
-            say("This device only emulates bf16, which is very slow; leave out --deepspeed_config.")
+        if not ds_config.is_fast(self.precision, ranks.device):
+            say(
+                f"This device emulates {self.precision}, very slowly; leave out --deepspeed_config."
+            )
         if (store := self.data.store) and store.size < (size := self.recipe.model.image_size):
             say(
                 f"The store's {store.size} px pictures are enlarged; prepare it with --size {size}."
@@ -118,7 +121,7 @@ def pretrain(
 ) -> None:
     """Trains in `out`, going on from its newest whole checkpoint if it has one."""
     run, stop = Run(out), Stop(recipe.checkpoint.minutes)
-    with ExitStack() as held:
+    with explaining_lost_ranks(), ExitStack() as held:
         setup = Setup(recipe, images, text, ds_file)
         ranks, data = setup.ranks, setup.data
         with ranks.patiently():

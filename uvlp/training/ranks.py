@@ -32,6 +32,21 @@ def _join(device: torch.device, timeout: timedelta) -> None:
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
 
 
+@contextmanager
+def explaining_lost_ranks() -> Iterator[None]:
+    """gloo reports a dead or silent peer as a bare RuntimeError that names its own source file."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or "gloo/transport" in str(error)):
+            raise
+        cause = str(error).splitlines()[0].partition("] ")[2] or str(error).splitlines()[0]
+        raise UserError(
+            f"rank {os.environ.get('RANK', 0)} lost touch with another rank ({cause[:200]}). "
+            "Look for that rank's own message; the same command again resumes"
+        ) from None
+
+
 class Ranks:
     def __init__(self, timeout: float) -> None:
         self.local_rank = int(os.environ.get("LOCAL_RANK", 0))

@@ -1,4 +1,4 @@
-"""Reasons for a run to save and stop early: a signal, its time budget, or a launcher that is gone."""
+"""Reasons to save and stop early: a signal, the time budget, or a launcher that is gone."""
 
 import os
 import signal

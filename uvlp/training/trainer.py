@@ -1,4 +1,4 @@
-"""One update, and one pass over held-out data. The loop, the profiler and the tests all call these."""
+"""One update, and one pass over held-out data."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -53,7 +53,10 @@ class Trainer:
         for group in engine.optimizer.param_groups:
             group["lr"] = group["lr_scale"] * learning_rate(update.step, self.steps, self.train)
         # DeepSpeed averages gradients over ranks, but each rank has only a part of one mean.
-        weights = {name: self.ranks.count / max(count, 1) for name, count in update.counts.items()}
+        weights = {
+            name: weight * self.ranks.count / max(update.counts[name], 1)
+            for name, weight in self.job.losses.items()
+        }
         for batch in update.micro_batches:
             scores = engine(batch)
             loss = sum(score.loss * weights[name] for name, score in scores.items())
@@ -66,7 +69,7 @@ class Trainer:
             self.tally.absorb(tally)
 
     def weights(self) -> dict[str, torch.Tensor]:
-        """The whole model in fp32 on the first rank, and nothing on the others. All must call it."""
+        """The whole model in fp32 on the first rank, nothing on the others. All must call it."""
         return full_weights(self.job.model, keep=self.ranks.leads) | self._frozen
 
     def metrics(self, step: int) -> dict[str, float]:

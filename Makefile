@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: setup demo test test-pretrained lint
+
+setup: $(INSTALLED)
+
+$(INSTALLED): setup.py pyproject.toml launch/install.sh
+	PYTHON=$(PYTHON) launch/install.sh .venv --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/uvlp demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Downloads the 800 MB of weights that `base` starts from.
+test-pretrained: $(INSTALLED)
+	$(BIN)/pytest -m pretrained
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,25 @@
+import os
+
+# Tests run side by side, and spinning thread pools on a busy machine are many times slower.
+os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", GLOO_SOCKET_IFNAME="lo")
+
+import pytest
+from hypothesis import settings
+
+from tests.support import Data, Ranks
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """60 generated scenes, prepared: 57 to train on and 3 held out."""
+    return Data.make(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    Ranks(data.command(out)).succeed()
+    return out
