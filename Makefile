@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup demo test test-pretrained lint
+.PHONY: setup demo test test-pretrained lint bench gpu-check
 
 setup: $(INSTALLED)
 
@@ -25,3 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# STAGES="kernels step" runs only those.
+bench gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.stages $@ $(STAGES)

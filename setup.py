@@ -18,6 +18,7 @@ setup(
         # uvlp works around traps in these two, so a new release is tried before it is allowed.
         "deepspeed>=0.20.4,<0.21",
         "ffcv==1.0.2",
+        "huggingface-hub>=1.0",
         "matplotlib>=3.8",
         "numpy>=1.26",
         "pillow>=10.3",

@@ -109,8 +109,8 @@ class Ranks:
     `before(rank)` runs in each first. It is how a test plants a fault.
     """
 
-    def __init__(self, arguments, count=1, before=None):
-        context = multiprocessing.get_context("forkserver")
+    def __init__(self, arguments, count=1, before=None, start="forkserver"):
+        context = multiprocessing.get_context(start)
         context.set_forkserver_preload(
             ["uvlp.training.pretrain", "deepspeed.runtime.engine", "uvlp.drawing", "tyro"]
         )

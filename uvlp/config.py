@@ -116,8 +116,8 @@ class TrainSettings(Section):
     """Finish at this step, with the schedule unchanged."""
     batch: Count = 512
     """Images in an update over all ranks, with as many sentences."""
-    micro_batch: Count = 32
-    """The most images that a rank takes at once."""
+    micro_batch: Count | None = None
+    """The most images that a rank takes at once. None is 32 on a GPU and 4 on a CPU."""
     pattern: Annotated[str, Field(pattern="^(t+i|i+t)[ti]*$")] = "ti"
     """The turns that text (t) and image (i) micro-batches take, repeated through an update."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -18,15 +18,16 @@ from pydantic import BaseModel, ValidationError
 from uvlp.errors import UserError, explain
 
 MANIFEST = "manifest.json"
-Kind = Literal["store", "corpus", "checkpoint", "export", "scenes"]
-VERSIONS: dict[Kind, int] = {"store": 1, "corpus": 1, "checkpoint": 1, "export": 1, "scenes": 1}
+Kind = Literal["store", "corpus", "checkpoint", "export", "scenes", "profile"]
 MADE_BY: dict[Kind, str] = {
     "store": "uvlp prepare images",
     "corpus": "uvlp prepare text",
     "checkpoint": "uvlp pretrain",
     "export": "uvlp export",
     "scenes": "uvlp shapes",
+    "profile": "uvlp profile",
 }
+VERSIONS: dict[Kind, int] = dict.fromkeys(MADE_BY, 1)
 SAMPLED_BLOCKS, BLOCK_BYTES = 16, 1 << 16
 
 

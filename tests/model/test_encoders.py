@@ -48,7 +48,8 @@ def assert_same(ours, theirs, our_module, their_module):
     }
     assert len(used) > 20
     for name, weight in used.items():
-        assert_close(own[name].grad, weight.grad, atol=1e-4 * (1 + weight.grad.abs().max()), rtol=0)
+        gradient = torch.zeros_like(weight) if name.endswith("key.bias") else own[name].grad
+        assert_close(gradient, weight.grad, atol=1e-4 * (1 + weight.grad.abs().max()), rtol=0)
 
 
 def pictures(count, size):

@@ -164,4 +164,6 @@ def test_frozen_weights_survive_a_conversion_in_fp32(data, plain, tmp_path):
     Ranks(data.command(run, *frozen, config="zero1")).succeed()
     unmoved = {name for name, weight in weights(run).items() if weight.equal(plain.start[name])}
     first_stage = ("vision.timm.patch_embed", "vision.timm.layers.0")
-    assert unmoved == {name for name in plain.start if name.startswith(first_stage)}
+    assert unmoved == {
+        name for name in plain.start if name.startswith(first_stage) or name.endswith("key.bias")
+    }

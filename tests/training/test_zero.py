@@ -89,7 +89,8 @@ def test_neither_micro_batch_nor_workers_nor_recomputing_change_the_update(data,
         2,
         "--model.recompute",
     ]
-    Ranks(data.command(tmp_path / "run", *flags)).succeed()
+    # Spawned, as numba will not start decoding threads in a fork of the process that imported it.
+    Ranks(data.command(tmp_path / "run", *flags), start="spawn").succeed()
     assert largest_difference(weights(tmp_path / "run"), plain.weights) < FP32_TOLERANCE
 
 

@@ -16,6 +16,8 @@ COMMANDS = {  # name: (module, what it does)
     "expressions": ("data", "list what REM would be taught about a file of boxes"),
     "verify": ("data", "check every byte of a store, corpus, checkpoint or export"),
     "pretrain": ("training", "pre-train; the same command again resumes"),
+    "profile": ("training", "measure speed and memory, and say where the time goes"),
+    "fetch": ("training", "download a recipe's weights, for nodes with no network"),
     "export": ("models", "copy a run's model to a folder of its own"),
     "ground": ("models", "point at what a phrase describes"),
     "pointing": ("models", "score a model's pointing on a file of expressions"),

@@ -8,22 +8,48 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uvlp.config import Recipe
+from uvlp.errors import UserError
 
 
 @dataclass(frozen=True)
-class PretrainOptions:
-    """Pre-trains, or resumes. RECIPE is tiny, small, base, paper or a YAML file."""
-
-    out: Path
-    """The run's folder."""
+class TrainerOptions:
     images: Path | None = None
     """A store from `uvlp prepare images`."""
     text: Path | None = None
     """A corpus from `uvlp prepare text`."""
-    init: str | None = None
-    """Start from the weights of this export, finished run or RUN@STEP."""
     deepspeed_config: Path | None = None
     """A DeepSpeed JSON file or a shipped one's name. None picks one that suits the device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainOptions(TrainerOptions):
+    """Pre-trains, or resumes. RECIPE is tiny, small, base, paper or a YAML file."""
+
+    out: Path
+    """The run's folder."""
+    init: str | None = None
+    """Start from the weights of this export, finished run or RUN@STEP."""
+
+
+@dataclass(frozen=True)
+class ProfileOptions(TrainerOptions):
+    """Times a recipe's updates. With no --images and no --text, it makes up data."""
+
+    out: Path = Path("profile")
+    """The folder for the report, a Chrome trace and a plot."""
+    steps: int = 5
+    """Updates to time, after two to warm up."""
+    find_micro_batch: bool = False
+    """Also try ever larger micro-batches, up to a rank's share of the batch."""
+    memory_gib: float | None = None
+    """Fit into this much memory, in place of the device's."""
+    json: bool = False
+    """Print the report as JSON."""
+
+
+@dataclass(frozen=True)
+class FetchOptions:
+    """Downloads a recipe's weights into the Hugging Face cache, which HF_HOME moves."""
 
 
 def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
@@ -34,6 +60,38 @@ def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
         recipe, options.images, options.text, options.out, options.init, options.deepspeed_config
     )
     say(f"Done. Next: uvlp export {shlex.quote(str(options.out))} --out MODEL")
+
+
+def profile(recipe: Recipe, options: ProfileOptions) -> None:
+    if options.steps < 1:
+        raise UserError("--steps must be at least 1")
+    from uvlp.profiling import profile
+
+    report = profile.profile(
+        recipe,
+        options.images,
+        options.text,
+        options.out,
+        options.deepspeed_config,
+        options.steps,
+        options.find_micro_batch,
+        options.memory_gib,
+    )
+    if report:
+        print(report.model_dump_json() if options.json else report.text())
+
+
+def fetch(recipe: Recipe, options: FetchOptions) -> None:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from uvlp.model.building import pretrained_bert
+    from uvlp.model.vision import stock_encoder
+
+    stock_encoder(recipe.model, pretrained=True)
+    if recipe.model.fusion:
+        pretrained_bert(recipe.model.fusion, print)
+    print(f"All that the recipe needs is in {HF_HUB_CACHE}.")
+    print("Let the nodes see that folder at the same place, and set HF_HUB_OFFLINE=1 on them.")
 
 
 def demo(out: Path = Path("demo"), steps: int | None = None) -> None:

@@ -48,14 +48,22 @@ class Plan:
     modalities: tuple[Modality, ...]
 
     @classmethod
-    def of(cls, train: TrainSettings, used: Iterable[Modality], rank: int, ranks: int) -> "Plan":
+    def of(
+        cls,
+        train: TrainSettings,
+        used: Iterable[Modality],
+        rank: int,
+        ranks: int,
+        device: str = "cpu",
+    ) -> "Plan":
         share, left_over = divmod(train.batch, ranks)
         if left_over:
             raise UserError(
                 f"a batch of {train.batch} cannot be shared among {ranks} ranks; "
                 f"use a rank count that divides it, or --train.batch {(share + 1) * ranks}"
             )
-        size = next(n for n in range(min(train.micro_batch, share), 0, -1) if share % n == 0)
+        most = train.micro_batch or (32 if device == "cuda" else 4)
+        size = next(n for n in range(min(most, share), 0, -1) if share % n == 0)
         rounds = -(-(share // size) // train.pattern.count("i"))
         left = {"image": share // size, "text": share}  # no turn may be empty
         used, modalities = set(used), []

@@ -50,6 +50,8 @@ class FusionLayer(nn.Module):
             stock.output,
         )
         self.heads, self.dropout = heads, dropout
+        # The softmax cancels a key's bias. Adam would only amplify its gradient's rounding noise.
+        self.attention.self.key.bias.requires_grad_(False)
 
     @staticmethod
     def mark_lengths_dynamic(rows: Tensor, *indices: Any) -> None:
@@ -70,7 +72,7 @@ class FusionLayer(nn.Module):
         projections = self.attention.self
         attended = F.scaled_dot_product_attention(
             _padded(projections.query(wanted), wanted_padding, self.heads),
-            _padded(projections.key(rows), padding, self.heads),
+            _padded(F.linear(rows, projections.key.weight), padding, self.heads),
             _padded(projections.value(rows), padding, self.heads),
             attn_mask=padding.filled[:, None, None, :],
             dropout_p=self.dropout if self.training else 0.0,

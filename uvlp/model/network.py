@@ -60,7 +60,7 @@ class Model(nn.Module):
         self.settings, self.parts, self.vocabulary = settings, sorted(parts), vocabulary
         self.bert_config, width = text.config, text.config.hidden_size
         self._compiled = False
-        self._memory: FeatureMemory | None = None
+        self.memory: FeatureMemory | None = None
         self.bert = text.bert
         self.bert.encoder.layer = nn.ModuleList(
             FusionLayer(layer, text.config.num_attention_heads, settings.dropout)
@@ -109,13 +109,13 @@ class Model(nn.Module):
 
     def remember_frozen_features(self) -> None:
         if "vision" in self.parts and self.vision.is_frozen:
-            self._memory = FeatureMemory()
+            self.memory = FeatureMemory()
 
     def see(self, pixels: Tensor, flips: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
         """uint8 [B, H, W, 3] to [B, patches, D]. `ids` say which images of the store these are."""
-        if self._memory and flips is not None and ids is not None:
+        if self.memory and flips is not None and ids is not None:
             keys = list(zip(ids.tolist(), flips.tolist(), strict=True))
-            features = self._memory.recall(
+            features = self.memory.recall(
                 keys, lambda rows: self.vision(pixels[rows], flips[rows], self._run)
             )
         else:

@@ -20,7 +20,6 @@ from uvlp.errors import UserError
 from uvlp.model.saving import save_model
 from uvlp.runs import MODEL_FILES, Run
 from uvlp.training import ds_config
-from uvlp.training.engine import deepspeed
 from uvlp.training.lock import RunLock
 from uvlp.training.ranks import Ranks
 from uvlp.training.trainer import Trainer
@@ -31,13 +30,11 @@ SHARDS = "zero"
 @contextmanager
 def _only_tensors_unpickled(folder: Path) -> Iterator[None]:
     """DeepSpeed asks torch to unpickle anything. These few classes are all that it needs."""
-    scalers = deepspeed.runtime.fp16.loss_scaler
-    allowed = [
-        deepspeed.utils.tensor_fragment.fragment_address,
-        deepspeed.runtime.zero.config.ZeroStageEnum,
-        scalers.LossScaler,
-        scalers.DynamicLossScaler,
-    ]
+    from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler, LossScaler
+    from deepspeed.runtime.zero.config import ZeroStageEnum
+    from deepspeed.utils.tensor_fragment import fragment_address
+
+    allowed = [DynamicLossScaler, LossScaler, ZeroStageEnum, fragment_address]
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     try:
         with torch.serialization.safe_globals(allowed), redirect_stdout(io.StringIO()):

@@ -1,6 +1,7 @@
 """The DeepSpeed engine around a job, and the set-up of the device that it runs on."""
 
 import ctypes
+import io
 import logging
 import os
 import sys
@@ -29,7 +30,7 @@ deepspeed.utils.logger.setLevel(logging.ERROR)
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
-def _tune_cpu() -> None:
+def tune_cpu() -> None:
     # glibc hands freed activations back to the kernel, and every step would fault them in again.
     trim_threshold, mmap_max = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
@@ -50,7 +51,7 @@ def _tune_cpu() -> None:
 def prepare_device(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None]) -> None:
     """Also checks the Triton kernels here, since every rank must run the same ones."""
     if ranks.device.type == "cpu":
-        _tune_cpu()
+        tune_cpu()
     with ranks.patiently():
         wrong = uvlp_kernels.mismatches(ranks.device, dtype)
     for rank, names in enumerate(ranks.gather(wrong)):
@@ -74,7 +75,7 @@ def start_engine(job: Job, train: TrainSettings, config: dict[str, Any], ranks: 
     if wish == "on" or (wish == "auto" and ranks.device.type == "cuda" and not sharded):
         model.compile_blocks()
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(io.StringIO()):  # it prints its memory use, over and over
             return deepspeed.initialize(model=job, optimizer=adamw(model, train), config=config)[0]
     except ValidationError as error:
         raise UserError(f"DeepSpeed refuses --deepspeed_config: {explain(error)}") from None

@@ -33,11 +33,17 @@ def _join(device: torch.device, timeout: timedelta) -> None:
 
 
 @contextmanager
-def explaining_lost_ranks() -> Iterator[None]:
-    """gloo reports a dead or silent peer as a bare RuntimeError that names its own source file."""
+def explaining_failures() -> Iterator[None]:
+    """Turns a full device, and a dead or silent rank, into messages."""
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "the device ran out of memory; lower --train.micro-batch or pass --model.recompute, "
+            "neither of which changes the result"
+        ) from None
     except RuntimeError as error:
+        # gloo's errors are bare RuntimeErrors that name its source files.
         if not (isinstance(error, dist.DistError) or "gloo/transport" in str(error)):
             raise
         cause = str(error).splitlines()[0].partition("] ")[2] or str(error).splitlines()[0]

@@ -1,0 +1,38 @@
+"""The model sizes that are timed, built with new weights so that nothing is downloaded."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from transformers import BertConfig, BertForMaskedLM
+
+from uvlp.data.expressions import CUE_WORDS
+from uvlp.data.made_up import COLOURS, TAGS
+from uvlp.data.tokens import SPECIAL
+
+
+class Shapes(NamedTuple):
+    vision: str
+    size: int
+    bert: dict[str, int]
+
+    def flags(self, folder: Path) -> list[str]:
+        """Turns `base` into these shapes, given a folder to put a BERT in."""
+        config = BertConfig(**self.bert)
+        BertForMaskedLM(config).save_pretrained(folder)
+        words = [*dict.fromkeys([*SPECIAL, *CUE_WORDS, *COLOURS, *" ".join(TAGS).split()])]
+        unused = (f"[unused{number}]" for number in range(config.vocab_size - len(words)))
+        (folder / "vocab.txt").write_text("\n".join([*words, *unused]))
+        settings = {"vision": self.vision, "image-size": self.size, "fusion": folder}
+        return [f"--model.{name}={value}" for name, value in settings.items()]
+
+
+_SMALL_BERT = {
+    "num_hidden_layers": 4,
+    "hidden_size": 256,
+    "num_attention_heads": 4,
+    "intermediate_size": 1024,
+}
+SHAPES = {
+    "base": Shapes("swin_base_patch4_window12_384", 384, {}),
+    "light": Shapes("swin_tiny_patch4_window7_224", 224, _SMALL_BERT),
+}

@@ -1,0 +1,69 @@
+"""How much arithmetic a sample takes, and how much of it the device could do."""
+
+from collections.abc import Iterable
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from uvlp.data.stream import MicroBatch
+from uvlp.profiling.phases import device_time
+from uvlp.training.trainer import Trainer
+
+_MATMULS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.convolution)
+
+
+def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """FLOP/s of the best square matmul, growing until one takes a twentieth of a second."""
+    best = 0.0
+    for side in (256, 512, 1024, 2048, 4096, 8192):
+        a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
+        times = []
+        for _ in range(5):
+            start = device_time(device)
+            torch.mm(a, b.T, out=out)
+            times.append(device_time(device) - start)
+        best = max(best, 2 * side**3 / min(times))
+        if min(times) > 0.05:
+            break
+    return best
+
+
+def _vision_attention(trainer: Trainer) -> float:
+    vision = trainer.job.model.vision
+    if not vision.is_swin:
+        tokens = vision.grid[0] * vision.grid[1] + vision.timm.num_prefix_tokens
+        return len(vision.blocks) * 4 * tokens**2 * vision.width
+    return sum(
+        4 * stage.output_resolution[0] ** 2 * block.attn.window**2 * block.attn.proj.in_features
+        for stage in vision.timm.layers
+        for block in stage.blocks
+    )
+
+
+@torch.no_grad()
+@torch.compiler.set_stance("force_eager")
+def flop_count(trainer: Trainer, batches: Iterable[MicroBatch]) -> float:
+    """The FLOPs to train on these micro-batches, with a backward pass as two forward ones.
+
+    Padding, recomputation and the rows that the last layer skips count for nothing. Attention is
+    worked out from its shapes, as the counter cannot see into every kernel that may run it.
+    """
+    model, total = trainer.job.model, 0.0
+    for batch in batches:
+        with FlopCounterMode(display=False) as counter:
+            trainer.engine(batch)
+        counts = counter.get_flop_counts()
+        sequences, config = batch.inputs.sequences, model.bert_config
+        rows, read = (padding.filled.sum(1) for padding in (sequences.rows, sequences.read_rows))
+        pairs = ((config.num_hidden_layers - 1) * rows + read).mul(rows).sum().item()
+        total += 3 * (
+            sum(counts["Global"].get(op, 0) for op in _MATMULS) + 4 * pairs * config.hidden_size
+        )
+        if batch.pixels is not None:
+            attention = len(batch.pixels) * _vision_attention(trainer)
+            seen = next(ops for name, ops in counts.items() if name.endswith("vision"))
+            frozen = model.vision.frozen_blocks / len(model.vision.blocks)
+            total += 3 * attention - 2 * frozen * (
+                attention + sum(seen.get(op, 0) for op in _MATMULS)
+            )
+    return total
