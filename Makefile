@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup demo test test-pretrained lint bench gpu-check
+.PHONY: setup demo test test-pretrained test-cluster lint bench gpu-check
 
 setup: $(INSTALLED)
 
@@ -19,6 +19,10 @@ test: $(INSTALLED)
 # Downloads the 800 MB of weights that `base` starts from.
 test-pretrained: $(INSTALLED)
 	$(BIN)/pytest -m pretrained
+
+# Needs root, and Debian's iproute2, openssh-server, pdsh and slurm-wlm.
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest -m cluster
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -21,7 +21,7 @@ setup(
         "huggingface-hub>=1.0",
         "matplotlib>=3.8",
         "numpy>=1.26",
-        "pillow>=10.3",
+        "pillow>=11.3",
         "psutil>=5.9",
         "pydantic>=2.7",
         "pyyaml>=6",

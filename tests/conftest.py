@@ -7,15 +7,26 @@ import pytest
 from hypothesis import settings
 
 from tests.support import Data, Ranks
+from tests.training.plain import train_plainly
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":  # the others start more ranks than a machine has cards
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """60 generated scenes, prepared: 57 to train on and 3 held out."""
     return Data.make(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def plain(data):
+    return train_plainly(data)
 
 
 @pytest.fixture(scope="session")

@@ -138,6 +138,8 @@ class TrainSettings(Section):
     """Applies to all but biases, norms and position biases."""
     clip: Weight = 1.0
     """The largest gradient norm; 0 for no clipping."""
+    deterministic: bool = False
+    """On a GPU, use only algorithms that repeat bit for bit. A CPU always does."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -239,7 +241,7 @@ def load_recipe(name: str) -> Recipe:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """`{"train.batch": (old value, new value)}` for each leaf that differs."""
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for key in old | new:
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):

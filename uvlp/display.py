@@ -6,8 +6,9 @@ All of it goes to standard error, which leaves standard output to results.
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -15,6 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 PLAIN_LINE_SECONDS = 10.0
+PACE_SECONDS = 60.0
 
 
 def _is_first_rank() -> bool:
@@ -24,7 +26,8 @@ def _is_first_rank() -> bool:
 def say(message: str) -> None:
     """A line for the user, once however many ranks there are."""
     if _is_first_rank():
-        print(message, file=sys.stderr, flush=True)
+        with suppress(OSError):  # a lost terminal must not keep a run from saving
+            print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -34,14 +37,17 @@ def duration(seconds: float) -> str:
 class Bar:
     def __init__(self, unit: str, done: int, live: Progress | None) -> None:
         self._unit, self._live, self._details = unit, live, ""
-        self._first, self._started = done, time.monotonic()
-        self._last_line = self._started
+        self._last_line = time.monotonic()
+        self._recent = deque([(self._last_line, done)])  # the first steps pay for warming up
         self._task = live.add_task("", total=None, details="") if live else None
 
     def update(self, done: int, total: int, details: str | None = None) -> None:
         """Off a terminal, prints a line when `details` are given, or else every few seconds."""
         now = time.monotonic()
-        pace = (now - self._started) / max(done - self._first, 1)
+        self._recent.append((now, done))
+        while now - self._recent[1][0] > PACE_SECONDS:
+            self._recent.popleft()
+        pace = (now - self._recent[0][0]) / max(done - self._recent[0][1], 1)
         head = f"{self._unit} {done:,}/{total:,}"
         self._details = self._details if details is None else details
         tail = "  ".join(filter(None, [self._details, f"{duration(pace * (total - done))} left"]))

@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -180,6 +181,8 @@ def writing(out: Path, kind: Kind) -> Iterator[Path]:
     """
     _refuse_foreign(out, kind)
     out = out.resolve()
+    if out.is_mount():
+        raise UserError(f"{out} is a mount point, which cannot be renamed; give a folder inside it")
     workplace = out.with_name(f".{out.name}.partial")
     workplace.mkdir(parents=True, exist_ok=True)
     with (workplace / "lock").open("w") as lock:
@@ -193,7 +196,11 @@ def writing(out: Path, kind: Kind) -> Iterator[Path]:
                 shutil.rmtree(left_by_a_killed_command, ignore_errors=True)
             new.mkdir()
             yield new
-            _refuse_foreign(out, kind)
+            try:
+                _refuse_foreign(out, kind)
+            except UserError as error:  # it appeared meanwhile; hours of work may be at stake
+                kept = new.rename(tempfile.mkdtemp(prefix=f"{out.name}-", dir=out.parent))
+                raise UserError(f"{error}. The result is in {kept}") from None
             if out.exists():
                 out.rename(old)
             new.rename(out)

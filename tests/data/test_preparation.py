@@ -2,16 +2,18 @@
 
 import gzip
 import json
+import struct
 import threading
 import unicodedata
 
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from uvlp.data import beton
 from uvlp.data.preparation import prepare_images
+from uvlp.data.readers.pictures import read_picture
 from uvlp.data.records import Role
 from uvlp.data.store import PIXELS, Store
 from uvlp.errors import UserError
@@ -234,3 +236,23 @@ def test_a_failure_in_ffcvs_thread_is_raised_and_does_not_hang(data, monkeypatch
     monkeypatch.setattr(beton._Pass, "run_pipeline", lambda *given: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         pixels(Store(data.images))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_even_beside_a_malformed_tag(tmp_path, orientation):
+    # A TIFF directory of two entries: the orientation, and a resolution that is typed as text.
+    entries = struct.pack("<HHIIHHI4s", 0x112, 3, 1, orientation, 0x11A, 2, 4, b"abc")
+    marked, exif = picture(), Image.Exif()
+    marked.putpixel((0, 0), (255, 0, 0))
+    marked.save(tmp_path / "bad.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + entries + bytes(4))
+    exif[ExifTags.Base.Orientation] = orientation
+    marked.save(tmp_path / "good.png", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "good.png"))
+    ours, size = read_picture(tmp_path / "bad.png")
+    assert (ours.tobytes(), size) == (expected.tobytes(), expected.size)
+
+
+def test_pixels_with_no_fixed_range_are_not_stored_as_black(folder):
+    Image.new("F", (120, 80), 0.8).save(folder / "float.tif")
+    store = prepare(folder, [line("a.png"), line("float.tif")])
+    assert store.facts["skipped"]["32-bit pixels, with no fixed range"] == 1

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uvlp.data.stream import Stream, Turn
-
 
 class Result(NamedTuple):
     start: dict
@@ -15,6 +13,8 @@ class Result(NamedTuple):
 
 
 def train_plainly(data, **changes):
+    from uvlp.data.stream import Stream, Turn  # FFCV looks for a GPU on import
+
     job = data.job(**changes)
     train, named = job.data.recipe.train, dict(job.model.named_parameters())
     start = {name: weight.detach().clone() for name, weight in named.items()}

@@ -8,6 +8,7 @@ import threading
 import time
 from fractions import Fraction
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -198,7 +199,7 @@ def poison_step_3(rank):
 
 
 def poison_from_step_3(rank):
-    poison(range(3, 100))
+    poison(range(3, 100) if rank == 1 else ())
 
 
 @pytest.mark.parametrize("config", ["zero1", "zero1_fp32", "zero2", "zero2_offload", "zero3"])
@@ -213,10 +214,10 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(data, tmp_path, con
 
 
 def test_if_it_persists_the_run_stops_and_names_the_step_and_samples(data, tmp_path):
-    output = Ranks(data.command(tmp_path / "run"), before=poison_from_step_3).fail()
+    output = Ranks(data.command(tmp_path / "run"), 2, poison_from_step_3).fail()
     assert "not finite in steps 3 to 12" in output
     job = data.job()
-    assert job.data.store[job.pixel_ids(torch.tensor([16]).numpy())[0]].image in output
+    assert job.data.store[job.pixel_ids(np.array([11 * 8 + 4]))[0]].image in output
 
 
 def break_the_second_ranks_loader(rank):
@@ -236,6 +237,40 @@ def test_an_exception_in_one_loader_ends_every_rank_with_its_cause(data, tmp_pat
     ranks = Ranks(data.command(tmp_path / "run"), 2, break_the_second_ranks_loader)
     ranks.fail()
     assert all("rank 1: the disk went away" in output for output in ranks.outputs)
+
+
+def plant_a_bug_in_the_loader(rank):
+    from uvlp.objectives.pretraining import Pretraining
+
+    Pretraining.draw = lambda *given: 1 / 0
+
+
+def test_a_bug_in_the_loader_ends_the_run_and_does_not_hang(data, tmp_path):
+    ranks = Ranks(data.command(tmp_path / "run"), before=plant_a_bug_in_the_loader)
+    assert ranks.wait(90) == [1]
+    assert "ZeroDivisionError" in ranks.outputs[0]
+
+
+def test_metrics_torn_by_a_crash_do_not_block_a_resume(data, run):
+    with run.metrics_file.open("ab") as file:
+        file.write(b'\0\0\0\xff": 1}\n{"step": 12, "lo')
+    Ranks(data.command(run.folder, "--train.stop-at", 11)).succeed()
+    assert [line["step"] for line in metrics(run.folder)] == list(range(1, 12))
+
+
+def break_triton_on_the_second_rank(rank):
+    import uvlp_kernels
+
+    uvlp_kernels.mismatches = lambda *given: ["rem_loss"] * rank
+    uvlp_kernels.use_reference = lambda forced: print("reference:", forced)
+
+
+def test_a_kernel_that_is_wrong_on_one_rank_is_dropped_by_all(data, tmp_path):
+    ranks = Ranks(
+        data.command(tmp_path / "run", "--train.steps", 1), 2, break_triton_on_the_second_rank
+    )
+    assert "rem_loss failed on rank 1" in ranks.succeed()
+    assert all("reference: True" in output for output in ranks.outputs)
 
 
 def test_when_a_rank_is_killed_the_other_ends_and_no_worker_is_left(data, tmp_path):

@@ -16,6 +16,7 @@ from tests.support import (
     wait_until,
     weights,
 )
+from tests.training.plain import train_plainly
 from tests.training.test_zero import FP32_TOLERANCE, HALF_TOLERANCE
 from uvlp.errors import STOPPED_EARLY, UserError
 from uvlp.runs import Run, find_model
@@ -167,3 +168,40 @@ def test_frozen_weights_survive_a_conversion_in_fp32(data, plain, tmp_path):
     assert unmoved == {
         name for name in plain.start if name.startswith(first_stage) or name.endswith("key.bias")
     }
+
+
+def report_loss_scale(rank):
+    from uvlp.training.trainer import Trainer
+
+    measure = Trainer.metrics
+    Trainer.metrics = lambda self, step: (
+        measure(self, step) | {"scale": self.engine.optimizer.loss_scale}
+    )
+
+
+def test_each_precision_keeps_its_own_loss_scale_across_a_conversion(data, tmp_path):
+    for step, config in enumerate(["zero2", "zero2_fp16", "zero2"], 1):
+        Ranks(
+            data.command(tmp_path / "run", "--train.stop-at", step, config=config),
+            before=report_loss_scale,
+        ).succeed()
+    assert [line["scale"] for line in metrics(tmp_path / "run")] == [1, 2**14, 1]
+
+
+def remember_only_ten(rank):
+    from uvlp.model import memory
+
+    memory.MAX_BYTES = 10 * 16 * 64 * 4
+
+
+def test_remembered_features_change_nothing_and_resume_bit_for_bit(data, tmp_path):
+    frozen = ["--model.frozen-blocks", 3]
+    assert "features are kept" in Ranks(data.command(tmp_path / "whole", *frozen)).succeed()
+    expected = train_plainly(data, model={"frozen_blocks": 3})
+    assert largest_difference(weights(tmp_path / "whole"), expected.weights) < FP32_TOLERANCE
+    for last in (9, 20):
+        Ranks(
+            data.command(tmp_path / "broken", *frozen, "--train.stop-at", last),
+            before=remember_only_ten,
+        ).succeed()
+    assert largest_difference(weights(tmp_path / "broken"), weights(tmp_path / "whole")) == 0

@@ -111,3 +111,10 @@ def test_ranks_with_nothing_to_predict_stay_in_step(data, tmp_path, name):
     assert any("loss/rem" not in line for line in metrics(run))
     expected = train_plainly(sparse, model={"frozen_blocks": 1})
     assert largest_difference(weights(run), expected.weights) < FP32_TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["zero1", "zero2_offload", "zero3"])
+def test_master_weights_start_from_the_exact_fp32_values(data, plain, tmp_path, name):
+    flags = ["--train.steps", 1, "--train.lr", 1e-9]
+    Ranks(data.command(tmp_path / "run", *flags, config=name), 2).succeed()
+    assert largest_difference(weights(tmp_path / "run"), plain.start) < 1e-6

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field, make_dataclass
+from types import GenericAlias
 from typing import Annotated, Any, TypeVar
 
 import tyro
@@ -41,8 +42,11 @@ def parse(
         )
     recipe = load_recipe(arguments[0] if named else "base")
     unnamed = tyro.conf.arg(name="")
+    both: Any = GenericAlias(
+        tuple, tuple(Annotated[kind, unnamed] for kind in (options, _unchecked(recipe)))
+    )
     given, settings = tyro.cli(
-        tuple[Annotated[options, unnamed], Annotated[_unchecked(recipe), unnamed]],
+        both,
         prog=f"{prog} RECIPE",
         description=options.__doc__,
         args=arguments[named:],

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from uvlp.config import Recipe
 from uvlp.errors import UserError
+from uvlp.training.stopping import end_with_the_launcher
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class FetchOptions:
 
 
 def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
+    end_with_the_launcher()
     from uvlp.display import say
     from uvlp.training import pretrain
 
@@ -65,6 +67,7 @@ def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
 def profile(recipe: Recipe, options: ProfileOptions) -> None:
     if options.steps < 1:
         raise UserError("--steps must be at least 1")
+    end_with_the_launcher()
     from uvlp.profiling import profile
 
     report = profile.profile(

@@ -35,10 +35,11 @@ with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
     import numba
     from ffcv.fields import RGBImageField
     from ffcv.fields.rgb_image import IMAGE_MODES, SimpleRGBImageDecoder
-    from ffcv.loader import Loader
-    from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.loader import Loader, epoch_iterator
     from ffcv.memory_allocator import MemoryAllocator
     from ffcv.writer import MIN_PAGE_SIZE, DatasetWriter
+
+epoch_iterator.IS_CUDA = False  # we decode on the host; its streams would open GPU 0 on every rank
 
 MAX_SIZE = 1024
 LARGEST_RAW_SIZE = 128  # JPEG's 8-pixel blocks would blur the objects of a smaller picture
@@ -96,7 +97,7 @@ def pixel_writer(path: Path, size: int, at_most: int) -> Iterator[Callable[[byte
         writer.metadata_sm.unlink()
 
 
-class _Pass(EpochIterator):
+class _Pass(epoch_iterator.EpochIterator):
     """FFCV's decoding thread, made to pass its failure on and to end when it is closed."""
 
     output_queue: queue.Queue[Any]

@@ -21,7 +21,7 @@ COLOURS = {
 }
 _THIRD, _TWO_THIRDS = 1 / 3, 2 / 3
 _CROSS_ARM = [(_THIRD, _THIRD), (_THIRD, 0), (_TWO_THIRDS, 0)]
-OUTLINES = {  # corners within a unit square
+OUTLINES: dict[str, list[tuple[float, float]]] = {  # corners within a unit square
     "circle": [
         (0.5 + math.cos(n * math.tau / 32) / 2, 0.5 + math.sin(n * math.tau / 32) / 2)
         for n in range(32)

@@ -1,8 +1,9 @@
 """From a step and a rank to micro-batches on the device, prepared off the training thread."""
 
+import gc
 import signal
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -148,6 +149,17 @@ def _as_it_is(drawn: Any) -> Any:
     return drawn
 
 
+@contextmanager
+def _started(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
+    gc.freeze()  # a worker that collected inherited garbage holding CUDA tensors would abort
+    running: Any = iter(loader)
+    gc.unfreeze()
+    try:
+        yield running
+    finally:
+        running._shutdown_workers()  # at exit, Python would send SIGTERM and then wait for ever
+
+
 class Stream:
     def __init__(self, source: Source, pixels: PixelLoader | None, device: torch.device) -> None:
         self._source, self._pixels, self._upload = source, pixels, Uploader(device)
@@ -182,8 +194,8 @@ class Stream:
             generator=torch.Generator(),
         )
         every_turn = (turn for step in steps for turn in plan.training(step))
-        with closing(self._decoded(every_turn)) as decoded:
-            for step, drawn in zip(steps, draws, strict=True):
+        with _started(draws) as running, closing(self._decoded(every_turn)) as decoded:
+            for step, drawn in zip(steps, running, strict=True):
                 if isinstance(drawn, Exception):
                     raise drawn
                 counts: dict[str, int] = {}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from string import ascii_lowercase, digits, punctuation
+from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
@@ -18,7 +19,7 @@ class Vocabulary:
         tokenizer.encode_special_tokens = True  # a "[MASK]" in a user's text is only text
         self.tokenizer = tokenizer
         self.size = tokenizer.get_vocab_size()
-        self.special = [tokenizer.token_to_id(token) for token in SPECIAL]
+        self.special: list[Any] = [tokenizer.token_to_id(token) for token in SPECIAL]
         _, self.unknown, self.start, self.end, self.mask = self.special
         # Tags and expressions repeat without end, and a look-up is far cheaper than tokenizing.
         self.phrase = lru_cache(maxsize=1 << 16)(self._phrase)

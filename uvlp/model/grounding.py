@@ -11,6 +11,7 @@ from PIL import Image
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
+import uvlp_kernels
 from uvlp.data.readers.pictures import read_picture, square, upright_rgb
 from uvlp.data.records import WHOLE_PICTURE, Box, in_pixels
 from uvlp.data.sequences import Text, pack
@@ -78,10 +79,10 @@ class Grounding:
 def open_picture(
     image: str | Path | Image.Image, at_least: int
 ) -> tuple[Image.Image, tuple[int, int]]:
-    if isinstance(image, Image.Image):
-        picture = upright_rgb(image)
-        return picture, picture.size
     try:
+        if isinstance(image, Image.Image):
+            picture = upright_rgb(image)
+            return picture, picture.size
         return read_picture(Path(image).expanduser(), at_least)
     except Faulty as error:
         raise UserError(
@@ -95,6 +96,8 @@ class Grounder:
     def __init__(self, folder: Path, device: str | None = None) -> None:
         self.folder = folder
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if uvlp_kernels.mismatches(self.device, torch.float32):
+            uvlp_kernels.use_reference(True)
         with torch.random.fork_rng(devices=[]):  # building draws weights, which are then replaced
             self.model = load_model(folder).to(self.device).eval()
 

@@ -1,6 +1,5 @@
 """Peak memory, the share of it that grows with the micro-batch, and the largest one that fits."""
 
-import os
 import resource
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from uvlp.display import say
+from uvlp.training.interfaces import ranks_on_this_node
 from uvlp.training.setup import Setup
 from uvlp.training.trainer import Trainer
 
@@ -27,8 +27,10 @@ def peak_bytes(device: torch.device) -> int:
 def capacity_bytes(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    neighbours = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return psutil.virtual_memory().available / neighbours + psutil.Process().memory_info().rss
+    return (
+        psutil.virtual_memory().available / ranks_on_this_node()
+        + psutil.Process().memory_info().rss
+    )
 
 
 @contextmanager
@@ -74,8 +76,10 @@ def largest_micro_batch(
         )
         try:
             with closing(setup.stream(trainer, trial).updates(wider, range(1, 2), 1)) as updates:
-                trainer.update(trainer.agree(updates, False)[0])
+                trainer.update(trainer.agree(updates))
         except torch.OutOfMemoryError:
+            if ranks.count > 1:  # the others are waiting for this one's gradients
+                raise
             return size
         grown = peak_bytes(ranks.device)
         if max(ranks.gather(grown)) > limit:

@@ -95,5 +95,5 @@ class Phases:
                     patch.object(owner, method, self._timed(name, getattr(owner, method)))
                 )
             with self._phase("data wait"):
-                update, _ = trainer.agree(updates, False)
+                update = trainer.agree(updates)
             trainer.update(update._replace(micro_batches=self._waited_for(update.micro_batches)))

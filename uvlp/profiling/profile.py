@@ -14,6 +14,7 @@ import torch
 from uvlp import folders
 from uvlp.config import Recipe
 from uvlp.data.made_up import made_up_data
+from uvlp.data.records import Fit
 from uvlp.data.stream import Stream, Update
 from uvlp.display import progress
 from uvlp.profiling import memory, work
@@ -33,7 +34,7 @@ def _seconds_an_update(trainer: Trainer, updates: Iterator[Update], steps: int) 
     marks = []
     with progress("step") as bar:
         for step in range(1, WARM_UP + steps + 1):
-            trainer.update(trainer.agree(updates, False)[0])
+            trainer.update(trainer.agree(updates))
             marks.append(device_time(trainer.ranks.device))
             bar.update(step, WARM_UP + steps)
     return statistics.median(
@@ -68,7 +69,8 @@ def _gflop_per_sample(setup: Setup, trainer: Trainer, stream: Stream) -> float:
     turns = {turn.modality: turn for turn in reversed(setup.plan.training(1))}
     return (
         sum(
-            work.flop_count(trainer, stream.micro_batches([turn])) / len(turn.positions)
+            work.flop_count(trainer.engine, trainer.job.model, stream.micro_batches([turn]))
+            / len(turn.positions)
             for turn in turns.values()
         )
         / 1e9
@@ -103,8 +105,10 @@ def profile(
         made_up = images is None and text is None
         if made_up:
             scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
-            fit = "crop" if recipe.data.fit == "crop" else "whole"
+            fit: Fit = "crop" if recipe.data.fit == "crop" else "whole"
             images, text = made_up_data(scratch, recipe.model.image_size, fit)
+        if find_micro_batch and recipe.train.micro_batch is None:  # start from one that fits
+            recipe = recipe.changed({"train": {"micro_batch": 4}})
         setup = Setup(recipe, images, text, ds_file)
         ranks, plan, device = setup.ranks, setup.plan, setup.ranks.device
         with ranks.patiently():

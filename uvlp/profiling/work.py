@@ -1,13 +1,14 @@
 """How much arithmetic a sample takes, and how much of it the device could do."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from uvlp.data.stream import MicroBatch
+from uvlp.model.network import Model
+from uvlp.model.vision import VisionEncoder
 from uvlp.profiling.phases import device_time
-from uvlp.training.trainer import Trainer
 
 _MATMULS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.convolution)
 
@@ -28,8 +29,7 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     return best
 
 
-def _vision_attention(trainer: Trainer) -> float:
-    vision = trainer.job.model.vision
+def _vision_attention(vision: VisionEncoder) -> float:
     if not vision.is_swin:
         tokens = vision.grid[0] * vision.grid[1] + vision.timm.num_prefix_tokens
         return len(vision.blocks) * 4 * tokens**2 * vision.width
@@ -42,16 +42,18 @@ def _vision_attention(trainer: Trainer) -> float:
 
 @torch.no_grad()
 @torch.compiler.set_stance("force_eager")
-def flop_count(trainer: Trainer, batches: Iterable[MicroBatch]) -> float:
+def flop_count(
+    forward: Callable[[MicroBatch], object], model: Model, batches: Iterable[MicroBatch]
+) -> float:
     """The FLOPs to train on these micro-batches, with a backward pass as two forward ones.
 
     Padding, recomputation and the rows that the last layer skips count for nothing. Attention is
     worked out from its shapes, as the counter cannot see into every kernel that may run it.
     """
-    model, total = trainer.job.model, 0.0
+    total = 0.0
     for batch in batches:
         with FlopCounterMode(display=False) as counter:
-            trainer.engine(batch)
+            forward(batch)
         counts = counter.get_flop_counts()
         sequences, config = batch.inputs.sequences, model.bert_config
         rows, read = (padding.filled.sum(1) for padding in (sequences.rows, sequences.read_rows))
@@ -60,7 +62,7 @@ def flop_count(trainer: Trainer, batches: Iterable[MicroBatch]) -> float:
             sum(counts["Global"].get(op, 0) for op in _MATMULS) + 4 * pairs * config.hidden_size
         )
         if batch.pixels is not None:
-            attention = len(batch.pixels) * _vision_attention(trainer)
+            attention = len(batch.pixels) * _vision_attention(model.vision)
             seen = next(ops for name, ops in counts.items() if name.endswith("vision"))
             frozen = model.vision.frozen_blocks / len(model.vision.blocks)
             total += 3 * attention - 2 * frozen * (

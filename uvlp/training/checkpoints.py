@@ -112,11 +112,11 @@ class Checkpoints:
                 )
         return steps[-1] if steps else 0
 
+    def _saved_layout(self, step: int) -> dict[str, Any]:
+        return folders.read_manifest(self.run.checkpoint(step), "checkpoint").facts["layout"]
+
     def needs_converting(self, step: int) -> bool:
-        return (
-            folders.read_manifest(self.run.checkpoint(step), "checkpoint").facts["layout"]
-            != self._layout
-        )
+        return self._saved_layout(step) != self._layout
 
     def _convert(self, folder: Path) -> None:
         from deepspeed.checkpoint import ds_to_universal
@@ -145,9 +145,16 @@ class Checkpoints:
             with self.ranks.patiently():
                 if self.ranks.leads:
                     self._convert(folder)
+        scaling = {
+            key: vars(engine.optimizer).get(key) for key in ("loss_scaler", "dynamic_loss_scale")
+        }
         with _only_tensors_unpickled(folder):
             # Not strict: frozen weights are not in the shards, and came with the model.
             loaded, _ = engine.load_checkpoint(str(source), SHARDS, load_module_strict=False)
+        if self._saved_layout(step)["precision"] != self._layout["precision"]:
+            vars(engine.optimizer).update(
+                scaling
+            )  # or fp16 would take over bf16's fixed scale of 1
         if loaded is None:
             raise UserError(
                 f"DeepSpeed found nothing to load in {source / SHARDS}; restore that folder"

@@ -124,5 +124,8 @@ def load(path: Path, train: TrainSettings, plan: Plan, device: torch.device) -> 
     if precision(config) != "fp32":  # DeepSpeed's own default is to add up gradients in 16 bits
         config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
         config.setdefault("communication_data_type", "fp32")
+    if precision(config) == "bf16":
+        config["bf16"]["check_grad_overflow"] = True  # or a NaN would reach the weights
+    config["timers"] = {"throughput": {"enabled": False}}  # it waits for the GPU twice a turn
     config["zero_force_ds_cpu_optimizer"] = False  # torch's fused AdamW runs on the host as well
     return config | {key: value for key, (value, _) in owned.items()}

@@ -11,12 +11,14 @@ from typing import Any
 
 import torch
 from pydantic import ValidationError
+from torch.nn import functional as F
 
 import uvlp_kernels
 from uvlp.config import TrainSettings
 from uvlp.errors import UserError, explain
 from uvlp.model.network import Model
 from uvlp.training import ds_config
+from uvlp.training.interfaces import ranks_on_this_node
 from uvlp.training.job import Job
 from uvlp.training.optimizer import adamw
 from uvlp.training.ranks import Ranks
@@ -41,44 +43,64 @@ def tune_cpu() -> None:
     torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
     # DeepSpeed refuses fp16 where there are no instructions for it, but torch emulates it.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
-    if "OMP_NUM_THREADS" not in os.environ:
-        neighbours = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
-        torch.set_num_threads(
-            max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) // neighbours))
-        )
 
 
-def prepare_device(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None]) -> None:
-    """Also checks the Triton kernels here, since every rank must run the same ones."""
-    if ranks.device.type == "cpu":
+def prepare_device(device: torch.device, deterministic: bool) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:  # DeepSpeed's launcher lets every rank take all cores
+        own_cores = len(os.sched_getaffinity(0)) // ranks_on_this_node()
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), own_cores)))
+    if device.type == "cpu":
         tune_cpu()
+        return
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for every new text length
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def check_kernels(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None]) -> bool:
+    """Whether Triton's kernels are right on every rank's device. If not, no rank uses them."""
     with ranks.patiently():
-        wrong = uvlp_kernels.mismatches(ranks.device, dtype)
-    for rank, names in enumerate(ranks.gather(wrong)):
-        if names:
-            uvlp_kernels.use_reference(True)
-            say(f"Triton's {', '.join(names)} failed on rank {rank}; all ranks use torch instead.")
+        own = uvlp_kernels.mismatches(ranks.device, dtype)
+    wrong = {rank: names for rank, names in enumerate(ranks.gather(own)) if names}
+    for rank, names in wrong.items():
+        uvlp_kernels.use_reference(True)
+        say(f"Triton's {', '.join(names)} failed on rank {rank}; all ranks use torch instead.")
+    return not wrong
 
 
-def start_engine(job: Job, train: TrainSettings, config: dict[str, Any], ranks: Ranks) -> Any:
-    model = job.model
-    sharded = ds_config.stage(config) == 3
+def start_engine(
+    job: Job, train: TrainSettings, config: dict[str, Any], device: torch.device, has_triton: bool
+) -> Any:
+    model, on_gpu, sharded = job.model, device.type == "cuda", ds_config.stage(config) == 3
     if sharded:  # one gather a block, not one a linear layer
         deepspeed.utils.set_z3_leaf_modules(model, list({type(block) for block in model.blocks}))
-    elif (
-        ranks.device.type == "cpu"
-    ):  # under ZeRO-3, a rank that skipped a block would hang the rest
+    elif not on_gpu:  # under ZeRO-3, a rank that skipped a block would hang the rest
         model.remember_frozen_features()
     wish = model.settings.compile
     if wish == "on" and sharded:
         raise UserError("--model.compile on does not work under ZeRO-3; use stage 1 or 2, or auto")
-    if wish == "on" or (wish == "auto" and ranks.device.type == "cuda" and not sharded):
+    if wish == "on" or (wish == "auto" and on_gpu and has_triton and not sharded):
         model.compile_blocks()
+    exact = [(weight, weight.data) for weight in model.parameters() if weight.requires_grad]
     try:
         with redirect_stdout(io.StringIO()):  # it prints its memory use, over and over
-            return deepspeed.initialize(model=job, optimizer=adamw(model, train), config=config)[0]
-    except ValidationError as error:
-        raise UserError(f"DeepSpeed refuses --deepspeed_config: {explain(error)}") from None
+            engine = deepspeed.initialize(model=job, optimizer=adamw(model, train), config=config)[
+                0
+            ]
+    except (AssertionError, ValueError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise UserError(f"DeepSpeed refuses --deepspeed_config: {cause}") from None
+    # DeepSpeed makes its master weights from those that it has already rounded to 16 bits.
+    for weight, value in exact if ds_config.precision(config) != "fp32" else ():
+        if sharded:  # the call for whole weights fails on one that the ranks cannot share evenly
+            parts = F.pad(value.flatten(), (0, -value.numel() % engine.world_size))
+            deepspeed.utils.safe_set_local_fp32_param(
+                weight, parts.chunk(engine.world_size)[engine.global_rank]
+            )
+        else:
+            deepspeed.utils.safe_set_full_fp32_param(weight, value)
+    return engine
 
 
 def full_weights(model: Model, keep: bool) -> dict[str, torch.Tensor]:

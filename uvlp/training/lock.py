@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from uvlp.errors import UserError
@@ -36,7 +37,8 @@ class RunLock:
             raise self._busy() from None
         self._released = threading.Event()
         self._write(0)
-        fcntl.lockf(self._file, fcntl.LOCK_EX)  # unlike flock, not inherited by loader workers
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.lockf(self._file, fcntl.LOCK_EX)  # unlike flock, not inherited by loader workers
         self._beating = threading.Thread(target=self._beat, daemon=True)
         self._beating.start()
 
@@ -54,17 +56,22 @@ class RunLock:
             f"{self._path.parent} is in use by {holder}; stop that run, or choose another --out"
         )
 
+    def _can_be_locked(self) -> bool:
+        """On the holder's own node, that shows at once that it is dead."""
+        try:
+            with self._path.open("r+") as file:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise self._busy() from None
+        except OSError:
+            return False
+        return True
+
     def _refuse_if_live(self) -> None:
         if not self._path.exists():
             return
         seen = _read(self._path)
-        if seen.startswith(f"{self._host} "):
-            with self._path.open("a") as file:
-                try:
-                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except (BlockingIOError, PermissionError):
-                    raise self._busy() from None
-        else:
+        if not (seen.startswith(f"{self._host} ") and self._can_be_locked()):
             deadline = time.monotonic() + SILENCE_SECONDS
             while time.monotonic() < deadline and _read(self._path) == seen:
                 time.sleep(BEAT_SECONDS / 4)
@@ -79,7 +86,8 @@ class RunLock:
     def _beat(self) -> None:
         beat = 0
         while not self._released.wait(BEAT_SECONDS):
-            self._write(beat := beat + 1)
+            with suppress(OSError):  # the next beat may get through
+                self._write(beat := beat + 1)
 
     def _is_ours(self) -> bool:
         # By inode: closing any other descriptor of the file would drop the lock.

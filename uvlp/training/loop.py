@@ -45,8 +45,8 @@ class Loop:
         logged, clock = done, time.perf_counter()
         with closing(updates), progress("step", done) as bar:
             for step in steps:
-                update, stopping = trainer.agree(updates, stop.wanted)
-                trainer.update(update)
+                trainer.update(trainer.agree(updates))
+                stopping = trainer.ranks.sum([stop.wanted])[0] > 0
                 if trainer.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
                     self._give_up(step)
                 saves = stopping or step == last or step % recipe.checkpoint.every == 0
@@ -72,15 +72,18 @@ class Loop:
         if self.log:
             self.log.write(step, metrics | scores, pictures, durably=saves)
         if saves:
+            start = time.perf_counter()
             self.checkpoints.save(self.trainer, step)
+            say(f"Checkpoint {step:,} took {time.perf_counter() - start:.1f} s.")
 
     def _give_up(self, step: int) -> None:
-        first = step - MAX_SKIPPED_IN_A_ROW + 1
-        samples = "; ".join(
-            self.trainer.job.describe(turn) for turn in self.plan.training(first)[:2]
-        )
+        trainer, first = self.trainer, step - MAX_SKIPPED_IN_A_ROW + 1
+        turns = zip(self.plan.training(step), trainer.turn_losses, strict=True)
+        own = [trainer.job.describe(turn) for turn, loss in turns if not loss.isfinite()]
+        blamed = [samples for theirs in trainer.ranks.gather(own) for samples in theirs]
+        cause = f"the loss was not finite for {blamed[0]}" if blamed else "every loss was finite"
         raise UserError(
-            f"the loss or its gradient was not finite in steps {first:,} to {step:,}, so none of "
-            f"them changed the weights. Step {first:,} began with {samples}. "
+            f"the gradient was not finite in steps {first:,} to {step:,}, "
+            f"so they changed no weight. In step {step:,}, {cause}. "
             "Start from an earlier checkpoint with --init RUN@STEP and a lower --train.lr"
         )

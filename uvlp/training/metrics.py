@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -46,20 +47,23 @@ class Tally:
         }
 
 
+def _step_of(line: str) -> float:
+    try:
+        return json.loads(line)["step"]
+    except ValueError:  # torn by a crash, so written after the last checkpoint
+        return float("inf")
+
+
 class MetricsLog:
     def __init__(self, run: Run, resumed_step: int) -> None:
         """Forgets what was logged after `resumed_step`, as those steps will be taken again."""
         lines = (
-            run.metrics_file.read_text().splitlines(keepends=True)
-            if run.metrics_file.exists()
+            run.metrics_file.read_text(errors="replace").splitlines()
+            if resumed_step and run.metrics_file.exists()
             else []
         )
-        kept = [
-            line
-            for line in lines
-            if line.endswith("}\n") and json.loads(line)["step"] <= resumed_step
-        ]
-        folders.write_whole(run.metrics_file, "".join(kept))
+        kept = takewhile(lambda line: _step_of(line) <= resumed_step, lines)
+        folders.write_whole(run.metrics_file, "".join(f"{line}\n" for line in kept))
         self._lines = run.metrics_file.open("a", buffering=1)
         self._board = SummaryWriter(str(run.events), purge_step=resumed_step + 1, flush_secs=10)
 

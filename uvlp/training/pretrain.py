@@ -58,6 +58,8 @@ def pretrain(
         saved = run.checkpoint(done) if done else find_model(init) if init else None
         trainer = setup.trainer(saved, converted=bool(done) and checkpoints.needs_converting(done))
         stream = setup.stream(trainer, setup.plan.micro_batch)
+        if trainer.job.model.memory:
+            say("The frozen encoder's features are kept, so steps speed up once the images recur.")
         if done:
             say(f"Resuming from step {done:,}.")
             checkpoints.load(trainer.engine, done)

@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from uvlp.config import differences
 from uvlp.errors import UserError
+from uvlp.training.interfaces import interface
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
@@ -24,11 +25,13 @@ _POLL_SECONDS = 0.05
 
 def _join(device: torch.device, timeout: timedelta) -> None:
     backend = "nccl" if device.type == "cuda" else "gloo"
+    if name := interface():
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
     if "RANK" in os.environ:
         dist.init_process_group(backend, timeout=timeout)
         return
     # Alone, there is nobody to meet, so nothing need listen beyond the loopback interface.
-    os.environ.update(LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    os.environ.update(LOCAL_RANK="0", NCCL_SOCKET_IFNAME="lo")
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
 
 
@@ -49,7 +52,8 @@ def explaining_failures() -> Iterator[None]:
         cause = str(error).splitlines()[0].partition("] ")[2] or str(error).splitlines()[0]
         raise UserError(
             f"rank {os.environ.get('RANK', 0)} lost touch with another rank ({cause[:200]}). "
-            "Look for that rank's own message; the same command again resumes"
+            "Look for that rank's own message, and run the same command again. If the ranks "
+            "never met, name their network's interface in GLOO_SOCKET_IFNAME"
         ) from None
 
 
@@ -58,13 +62,15 @@ class Ranks:
         self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self.device = torch.device("cpu")
         if torch.cuda.is_available():
+            if self.local_rank >= (cards := torch.cuda.device_count()):
+                raise UserError(f"this node has {cards} GPUs; start at most that many ranks on it")
             self.device = torch.device("cuda", self.local_rank)
             torch.cuda.set_device(self.device)
         if not dist.is_initialized():
             _join(self.device, timedelta(seconds=timeout))
         self.rank, self.count = dist.get_rank(), dist.get_world_size()
         self.leads = self.rank == 0
-        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+        self._hosts: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
 
     def sum(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:

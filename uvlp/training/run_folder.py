@@ -16,7 +16,7 @@ from uvlp.training.ranks import Ranks
 _MAY_CHANGE: dict[str, Any] = {
     "model": {"recompute", "compile"},
     "data": {"workers", "fit"},
-    "train": {"stop_at", "micro_batch", "pattern"},
+    "train": {"stop_at", "micro_batch", "pattern", "deterministic"},
     "checkpoint": True,
     "log": True,
     "ranks": True,

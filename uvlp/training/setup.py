@@ -28,6 +28,7 @@ class Setup:
     ) -> None:
         self.recipe, self.ranks = recipe, Ranks(recipe.ranks.timeout)
         train, ranks = recipe.train, self.ranks
+        prepare_device(ranks.device, train.deterministic)
         with ranks.patiently():
             self.data = PretrainingData(recipe, images, text)
             self.plan = Plan.of(
@@ -60,7 +61,6 @@ class Setup:
     def trainer(self, saved: Path | None, converted: bool = False) -> Trainer:
         """The engine around a new model, or around the one in `saved`."""
         ranks = self.ranks
-        prepare_device(ranks, ds_config.DTYPES[self.precision], say)
         for downloads in (True, False):  # one rank a node goes first, and the rest find its files
             with ranks.patiently():
                 if downloads == (ranks.local_rank == 0):

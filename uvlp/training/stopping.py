@@ -1,36 +1,52 @@
-"""Reasons to save and stop early: a signal, the time budget, or a launcher that is gone."""
+"""Reasons to save and stop early: a signal, the time budget, or a launcher that is gone.
+
+Light, so that the watch on the launcher can begin before the slow imports.
+"""
 
 import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from uvlp.errors import STOP_SIGNALS, STOPPED_EARLY
 
 ORPHAN_GRACE_SECONDS = 30  # as long as DeepSpeed's launcher gives a rank that it has signalled
+_orphaned = threading.Event()
 
 
 def _launchers() -> list[psutil.Process]:
-    """The parent, and above it `deepspeed` itself, which passes no SIGTERM on."""
-    parents = psutil.Process().parents()
-    if "LOCAL_RANK" not in os.environ or not parents:
-        return []
-    return parents[:2] if "deepspeed.launcher.launch" in parents[0].cmdline() else parents[:1]
+    """The parent and, above DeepSpeed's, the `deepspeed` command or the ssh session behind it.
+
+    Neither of those passes its end on.
+    """
+    parent, *above = psutil.Process().parents()
+    if not above or "deepspeed.launcher.launch" not in parent.cmdline():
+        return [parent]
+    if above[0].pid == 1 and "deepspeed" not in " ".join(above[0].cmdline()):
+        raise psutil.NoSuchProcess(parent.pid)  # adopted, so what started it has already gone
+    return [parent, *above[: 2 if above[0].name().endswith("sh") else 1]]
 
 
-def _is_gone(process: psutil.Process) -> bool:
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def _watch() -> None:
+    with suppress(psutil.NoSuchProcess):
+        launchers = _launchers()
+        while all(
+            each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in launchers
+        ):
+            time.sleep(0.5)
+    _orphaned.set()
+    time.sleep(ORPHAN_GRACE_SECONDS)
+    os._exit(STOPPED_EARLY)
 
 
-# Found at import, before the slow imports, in which time a launcher could already have gone.
-_LAUNCHERS = _launchers()
+def end_with_the_launcher() -> None:
+    """If a launcher started this rank and goes, asks for a stop, and later enforces it."""
+    if "RANK" in os.environ and os.getppid():
+        threading.Thread(target=_watch, daemon=True).start()
 
 
 class Stop:
@@ -41,28 +57,19 @@ class Stop:
 
     @property
     def wanted(self) -> bool:
-        return self._asked or time.monotonic() > self._deadline
+        return self._asked or _orphaned.is_set() or time.monotonic() > self._deadline
 
     def _ask(self, number: int, frame: object) -> None:
-        if self._asked and number == signal.SIGINT and not _LAUNCHERS:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+        # A launcher repeats the terminal's Ctrl-C; without one, a second means not to wait.
+        if self._asked and number == signal.SIGINT and "RANK" not in os.environ:
+            raise KeyboardInterrupt
         self._asked = True
-
-    def _watch_launchers(self, ended: threading.Event) -> None:
-        while not ended.wait(0.5):
-            if any(map(_is_gone, _LAUNCHERS)):
-                self._asked = True
-                if not ended.wait(ORPHAN_GRACE_SECONDS):
-                    os._exit(STOPPED_EARLY)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        ended = threading.Event()
-        threading.Thread(target=self._watch_launchers, args=[ended], daemon=True).start()
         earlier = {number: signal.signal(number, self._ask) for number in STOP_SIGNALS}
         try:
             yield
         finally:
-            ended.set()
             for number, handler in earlier.items():
                 signal.signal(number, handler)

@@ -8,8 +8,10 @@ import torch
 from uvlp.config import TrainSettings
 from uvlp.data.order import derived_seed
 from uvlp.data.stream import MicroBatch, Update
+from uvlp.display import say
 from uvlp.objectives.objective import Score
-from uvlp.training.engine import full_weights, start_engine
+from uvlp.training import ds_config
+from uvlp.training.engine import check_kernels, full_weights, start_engine
 from uvlp.training.job import Job
 from uvlp.training.metrics import Tally
 from uvlp.training.optimizer import learning_rate
@@ -27,25 +29,25 @@ class Trainer:
             for name, weight in job.model.named_parameters()
             if ranks.leads and not weight.requires_grad
         }
-        self.engine = start_engine(job, train, config, ranks)
+        has_triton = check_kernels(ranks, ds_config.DTYPES[ds_config.precision(config)], say)
+        self.engine = start_engine(job, train, config, ranks.device, has_triton)
         self.engine.train()
         self.tally = Tally(job.losses, ranks.device)
         self.skipped_in_a_row = 0
+        self.turn_losses: list[torch.Tensor] = []  # of the last update, still on the device
 
-    def agree(self, updates: Iterator[Update], wants_to_stop: bool) -> tuple[Update, bool]:
-        """The next update with its counts over all ranks, and whether any rank wants to stop."""
+    def agree(self, updates: Iterator[Update]) -> Update:
+        """The next update, with its counts over all ranks. If one loader has failed, all raise."""
         update, failure = Update(0, {}, iter(())), None
         try:
             update = next(updates)
         except Exception as error:
             failure = error
         own = [update.counts.get(name, 0) for name in self.job.losses]
-        *counts, failures, stopping = self.ranks.sum([*own, failure is not None, wants_to_stop])
+        *counts, failures = self.ranks.sum([*own, failure is not None])
         if failures:
             self.ranks.raise_together(failure)
-        return update._replace(
-            counts=dict(zip(self.job.losses, map(int, counts), strict=True))
-        ), stopping > 0
+        return update._replace(counts=dict(zip(self.job.losses, map(int, counts), strict=True)))
 
     def update(self, update: Update) -> None:
         engine, tally = self.engine, Tally(self.job.losses, self.ranks.device)
@@ -57,12 +59,14 @@ class Trainer:
             name: weight * self.ranks.count / max(update.counts[name], 1)
             for name, weight in self.job.losses.items()
         }
+        self.turn_losses = []
         for batch in update.micro_batches:
             scores = engine(batch)
-            loss = sum(score.loss * weights[name] for name, score in scores.items())
+            loss: Any = sum(score.loss * weights[name] for name, score in scores.items())
             engine.backward(loss, scale_wrt_gas=False)
             engine.step()  # changes the weights only after the update's last micro-batch
             tally.add(scores, batch.counts)
+            self.turn_losses.append(loss.detach())
         # DeepSpeed skips an update whose gradients are not finite.
         self.skipped_in_a_row = 0 if engine.was_step_applied() else self.skipped_in_a_row + 1
         if not self.skipped_in_a_row:

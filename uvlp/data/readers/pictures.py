@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from uvlp.data.records import Box, in_pixels
 from uvlp.data.skips import Faulty
@@ -12,11 +12,30 @@ from uvlp.data.skips import Faulty
 # Pillow would otherwise hand PostScript to Ghostscript, and no file may run code.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".tif", *(f".{name.lower()}" for name in FORMATS)}
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # half of its limit
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _QUARTER_TURNS = {5, 6, 7, 8}  # the EXIF orientations that swap width and height
 
 
+def _orientation(picture: Image.Image) -> int:
+    return picture.getexif().get(ExifTags.Base.Orientation, 1)
+
+
 def upright_rgb(picture: Image.Image) -> Image.Image:
-    picture = ImageOps.exif_transpose(picture)
+    if picture.mode == "F" or (picture.mode == "I" and picture.format != "PPM"):
+        raise Faulty("32-bit pixels, with no fixed range", "save it with 8 or 16 bits")
+    picture.load()  # which turns a TIFF, and removes its tag
+    # Not `exif_transpose`, which writes the other tags anew and fails on any that is malformed.
+    if (turn := _TURNS.get(_orientation(picture))) is not None:
+        picture = picture.transpose(turn)
     if picture.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
         picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
     if picture.has_transparency_data:
@@ -31,21 +50,20 @@ def read_picture(path: Path, at_least: int | None = None) -> tuple[Image.Image, 
     With `at_least`, a large JPEG is decoded at a fraction of its size, with no side under that.
     """
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=FORMATS) as picture,
-        ):
+        with Image.open(path, formats=FORMATS) as picture:
             width, height = picture.size
             if at_least:
                 picture.draft(None, (at_least, at_least))
             # Pillow turns a TIFF by itself, and reports the turned size.
-            turned = picture.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            turned = _orientation(picture) in _QUARTER_TURNS
             if turned and picture.format != "TIFF":
                 width, height = height, width
             return upright_rgb(picture), (width, height)
     except Image.DecompressionBombError as error:
         raise Faulty("too many pixels", str(error)) from None
-    except (OSError, ValueError, SyntaxError) as error:  # what Pillow's decoders raise
+    except Faulty:
+        raise
+    except Exception as error:  # Pillow's decoders raise all kinds
         raise Faulty("not a readable picture", str(error)) from None
 
 

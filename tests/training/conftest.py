@@ -1,8 +1,0 @@
-import pytest
-
-from tests.training.plain import train_plainly
-
-
-@pytest.fixture(scope="session")
-def plain(data):
-    return train_plainly(data)
