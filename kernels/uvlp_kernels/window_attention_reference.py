@@ -1,21 +1,21 @@
 """Shifted-window attention in plain torch: the kernel's reference, and what trains on a CPU."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 MASKED = -100.0  # Swin's score between tokens that only the cyclic shift made neighbours
-_SCORES_IN_CACHE = 2**17  # for each thread, in a CPU's backward
+_SCORES_IN_CACHE = 2**17  # for each thread, on a CPU
 
 
 def reference(qkv: Tensor, bias_table: Tensor, window: int, shift: int) -> Tensor:
     batch, height, width, channels = qkv.shape
     heads = bias_table.shape[1]
     head_dim = channels // (3 * heads)
-    if not batch:  # torch's fused attention cannot take an empty batch
+    if not batch:  # the views below cannot infer a size from no elements
         return qkv[..., : channels // 3] + bias_table.sum().to(qkv.dtype)
 
     bias = _bias(bias_table, window)[:, None]  # [heads, 1, N, N], for N tokens in a window
@@ -103,47 +103,50 @@ def _attend(vectors: Tensor, bias: Tensor) -> Tensor:
     return (scores.softmax(-1) @ v).to(q.dtype)
 
 
+def _weights_in_blocks(vectors: Tensor, bias: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Some windows of one bias, or all the windows of several, and their softmax."""
+    _, biases, windows, tokens, head_dim = vectors.shape
+    step = max(_SCORES_IN_CACHE * torch.get_num_threads() // tokens**2, 1)
+    for i, j in itertools.product(_slices(biases, max(step // windows, 1)), _slices(windows, step)):
+        q, k, _ = vectors[:, i, j].flatten(1, 2)
+        scores = torch.bmm(q * head_dim**-0.5, k.mT)
+        scores.view(len(bias[i]), -1, tokens, tokens).add_(bias[i])
+        # Masked weights, near exp(-100), are denormal and would slow every product.
+        yield i, j, torch.threshold_(scores.softmax(-1), 1e-20, 0.0)
+
+
 class _AttendInBlocks(torch.autograd.Function):
     """`_attend` for a CPU, whose scores never leave the cache and are not kept for the backward.
 
-    torch's fused CPU attention has no gradient for the bias, so it serves the forward only.
+    torch's fused CPU attention is slower on windows this small, and has no gradient for the bias.
     """
 
     @staticmethod
+    @torch.autocast("cpu", enabled=False)
     def forward(ctx: Any, vectors: Tensor, bias: Tensor) -> Tensor:
-        bias = bias.detach().to(vectors.dtype)
+        bias, out = bias.detach().to(vectors.dtype), torch.empty_like(vectors[0])
         ctx.save_for_backward(vectors, bias)
-        with torch.autocast("cpu", enabled=False):
-            return F.scaled_dot_product_attention(vectors[0], vectors[1], vectors[2], bias)
+        for i, j, weights in _weights_in_blocks(vectors, bias):
+            torch.bmm(weights, vectors[2, i, j].flatten(0, 1), out=out[i, j].flatten(0, 1))
+        return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
+    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, Tensor]:
         vectors, bias = ctx.saved_tensors
-        _, biases, windows, tokens, head_dim = vectors.shape
-        scale = head_dim**-0.5
+        scale = vectors.shape[-1] ** -0.5
         grad_vectors = torch.empty_like(vectors)
         grad_bias = torch.zeros_like(bias, dtype=torch.promote_types(bias.dtype, torch.float32))
-        # A block is some windows of one bias, or all the windows of several: contiguous either way.
-        step = max(_SCORES_IN_CACHE * torch.get_num_threads() // tokens**2, 1)
-        blocks = itertools.product(_slices(biases, max(step // windows, 1)), _slices(windows, step))
-        with torch.autocast("cpu", enabled=False):
-            for i, j in blocks:
-                q, k, v = vectors[:, i, j].flatten(1, 2)
-                grad_q, grad_k, grad_v = grad_vectors[:, i, j].flatten(1, 2)
-                grad = grad_out[i, j].flatten(0, 1)
-                by_bias = (len(bias[i]), -1, tokens, tokens)
-                scores = torch.bmm(q * scale, k.mT)
-                scores.view(by_bias).add_(bias[i])
-                weights = scores.softmax(-1)
-                # Masked weights, near exp(-100), are denormal and would slow every product.
-                torch.threshold_(weights, 1e-20, 0.0)
-                torch.bmm(weights.mT, grad, out=grad_v)
-                grad_weights = torch.bmm(grad, v.mT, out=scores)
-                grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, q.dtype)
-                grad_bias[i].add_(grad_scores.view(by_bias).sum(1, keepdim=True))
-                grad_q.baddbmm_(grad_scores, k, beta=0, alpha=scale)
-                grad_k.baddbmm_(grad_scores.mT, q, beta=0, alpha=scale)
+        for i, j, weights in _weights_in_blocks(vectors, bias):
+            q, k, v = vectors[:, i, j].flatten(1, 2)
+            grad_q, grad_k, grad_v = grad_vectors[:, i, j].flatten(1, 2)
+            grad = grad_out[i, j].flatten(0, 1)
+            torch.bmm(weights.mT, grad, out=grad_v)
+            grad_scores = torch._softmax_backward_data(torch.bmm(grad, v.mT), weights, -1, q.dtype)
+            grad_bias[i].add_(grad_scores.unflatten(0, (len(bias[i]), -1)).sum(1, keepdim=True))
+            grad_q.baddbmm_(grad_scores, k, beta=0, alpha=scale)
+            grad_k.baddbmm_(grad_scores.mT, q, beta=0, alpha=scale)
         return grad_vectors, grad_bias
 
 

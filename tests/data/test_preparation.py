@@ -111,7 +111,7 @@ def test_coco_and_json_lines_however_saved_give_the_same_store(folder):
             {"id": n, "file_name": name, "width": 120, "height": 80}
             for n, name in [(7, "a.png"), (90, "b.png")]
         ],
-        "categories": [{"id": 3, "name": "Patch"}, {"id": 58, "name": "hot_dog"}],
+        "categories": [{"id": 3, "name": "\uff30atch. "}, {"id": 58, "name": "hot_dog"}],
         "annotations": [
             {"image_id": 90, "category_id": 3, "bbox": [30, 20, 60, 40]},
             {"image_id": 7, "category_id": 3, "bbox": [30, 20, 60, 40], "iscrowd": 0},

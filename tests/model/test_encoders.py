@@ -46,7 +46,7 @@ def assert_same(ours, theirs, our_module, their_module):
     used = {
         name: weight for name, weight in their_module.named_parameters() if weight.grad is not None
     }
-    assert len(used) > 20
+    assert len(used) > 10
     for name, weight in used.items():
         gradient = torch.zeros_like(weight) if name.endswith("key.bias") else own[name].grad
         assert_close(gradient, weight.grad, atol=1e-4 * (1 + weight.grad.abs().max()), rtol=0)
@@ -102,6 +102,16 @@ def test_dropout_is_unbiased_and_off_in_evaluation():
     assert seen[0].unique().tolist() == pytest.approx([0, 1 / 0.75])
     assert seen[0].mean().item() == pytest.approx(1, abs=0.03)
     assert_close(*vision_outputs(model.eval(), stock, pictures(2, 28)), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("scales", [[[2, 0, 2], [0, 2, 2]], [[0, 0, 0], [2, 2, 2]]])
+def test_skipping_dropped_paths_equals_timms_scaling_them(scales):
+    model, stock, _ = build(SWIN)
+    ours, theirs = model.vision.timm.layers[0].blocks[1], stock.layers[0].blocks[1]
+    scales, x = torch.tensor(scales).view(2, 3, 1, 1, 1).float(), torch.randn(3, 28, 28, 32)
+    theirs.drop_path1.forward = lambda branch: branch * scales[0]
+    theirs.drop_path2.forward = lambda branch: branch * scales[1, :, 0]
+    assert_same(ours(x, scales), theirs(x), ours, theirs)
 
 
 def test_compiled_blocks_agree_and_are_not_compiled_again_as_lengths_vary(data):

@@ -167,7 +167,9 @@ def save_slowly(rank):
     from uvlp.training import checkpoints, ranks
 
     def shorten_timeout_and_save(self, *given, save=checkpoints.Checkpoints.save):
-        self.ranks._hosts = ranks.dist.new_group(backend="gloo", timeout=ranks.timedelta(seconds=4))
+        self.ranks.sum([0])
+        self.ranks._timeout = ranks.timedelta(seconds=5)
+        self.ranks.apply_timeout()
         save(self, *given)
 
     save_model = checkpoints.save_model

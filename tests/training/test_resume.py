@@ -128,14 +128,12 @@ LEGS = [
 
 def test_other_ranks_and_stages_carry_on_at_the_same_sample(data, plain, tmp_path):
     run = wander(data, tmp_path, LEGS, fp32=True)
-    print("MEASURED", largest_difference(weights(run), plain.weights))
     assert largest_difference(weights(run), plain.weights) < FP32_TOLERANCE
     assert [line["grad_norm"] for line in metrics(run)] == pytest.approx(plain.norms, rel=1e-4)
 
 
 def test_the_shipped_bf16_configs_convert_too(data, plain, tmp_path):
     run = wander(data, tmp_path, LEGS[:5], fp32=False)
-    print("MEASURED", relative_error(weights(run), plain.weights, plain.start))
     assert relative_error(weights(run), plain.weights, plain.start) < HALF_TOLERANCE
 
 
@@ -154,7 +152,6 @@ def drop_moments(rank):
 
 def test_dropping_adams_moments_fails_both_comparisons(data, plain, tmp_path):
     ours = weights(wander(data, tmp_path, LEGS[:2], fp32=True, before=drop_moments))
-    print("MEASURED", relative_error(ours, plain.weights, plain.start))
     assert largest_difference(ours, plain.weights) > 100 * FP32_TOLERANCE
     assert relative_error(ours, plain.weights, plain.start) > HALF_TOLERANCE
 

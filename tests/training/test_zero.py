@@ -19,7 +19,7 @@ from uvlp.training.ds_config import SHIPPED
 
 CONFIGS = sorted(path.stem for path in SHIPPED.glob("*.json"))
 FP32_TOLERANCE = 1e-5  # on every weight
-HALF_TOLERANCE = 0.1  # on the distance, as a share of how far the weights moved
+HALF_TOLERANCE = 0.08  # on the distance, as a share of how far the weights moved
 
 
 def norms(run):
@@ -31,7 +31,6 @@ def norms(run):
 def test_in_fp32_each_config_gives_the_plain_loops_weights(data, plain, tmp_path, name, pattern):
     config, run = ds_config_file(tmp_path, name, fp32=True), tmp_path / "run"
     Ranks(data.command(run, "--train.pattern", pattern, config=config), 2).succeed()
-    print("MEASURED", name, pattern, largest_difference(weights(run), plain.weights))
     assert largest_difference(weights(run), plain.weights) < FP32_TOLERANCE
     assert norms(run) == pytest.approx(plain.norms, rel=1e-4)
 
@@ -41,13 +40,6 @@ def test_in_fp32_each_config_gives_the_plain_loops_weights(data, plain, tmp_path
 def test_as_shipped_each_config_stays_close_to_the_plain_loop(data, plain, tmp_path, name, pattern):
     run = tmp_path / "run"
     Ranks(data.command(run, "--train.pattern", pattern, config=name), 2).succeed()
-    print(
-        "MEASURED",
-        name,
-        pattern,
-        relative_error(weights(run), plain.weights, plain.start),
-        max(abs(a / b - 1) for a, b in zip(norms(run), plain.norms)),
-    )
     if "fp32" in name:
         assert largest_difference(weights(run), plain.weights) < FP32_TOLERANCE
     assert relative_error(weights(run), plain.weights, plain.start) < HALF_TOLERANCE

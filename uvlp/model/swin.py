@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from uvlp_kernels import window_attention
@@ -19,6 +20,14 @@ class WindowAttention(nn.Module):
         return self.proj(window_attention(self.qkv(x), table, self.window, self.shift))
 
 
+def _add_dropped(x: Tensor, norm: nn.Module, branch: nn.Module, scale: Tensor) -> Tensor:
+    # A CPU can look at the draw for free, and so need not compute what is dropped.
+    if x.is_cpu and not torch.compiler.is_compiling() and not scale.all():
+        kept = scale.flatten().nonzero()[:, 0]
+        return x.index_add(0, kept, branch(norm(x.index_select(0, kept))) * scale[kept])
+    return x.addcmul(branch(norm(x)), scale)
+
+
 class SwinBlock(nn.Module):
     def __init__(self, stock: Any) -> None:
         super().__init__()
@@ -31,5 +40,5 @@ class SwinBlock(nn.Module):
         if scales is None:
             x = x + self.attn(self.norm1(x))
             return x + self.mlp(self.norm2(x))
-        x = x.addcmul(self.attn(self.norm1(x)), scales[0])
-        return x.addcmul(self.mlp(self.norm2(x)), scales[1])
+        x = _add_dropped(x, self.norm1, self.attn, scales[0])
+        return _add_dropped(x, self.norm2, self.mlp, scales[1])

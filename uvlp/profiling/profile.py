@@ -66,15 +66,15 @@ def _trace(trainer: Trainer, updates: Iterator[Update], path: Path | None) -> fl
 
 def _gflop_per_sample(setup: Setup, trainer: Trainer, stream: Stream) -> float:
     """From the first micro-batch of each modality."""
+    trainer.engine.eval()  # so that drop-path skips nothing
     turns = {turn.modality: turn for turn in reversed(setup.plan.training(1))}
-    return (
-        sum(
-            work.flop_count(trainer.engine, trainer.job.model, stream.micro_batches([turn]))
-            / len(turn.positions)
-            for turn in turns.values()
-        )
-        / 1e9
+    flops = sum(
+        work.flop_count(trainer.engine, trainer.job.model, stream.micro_batches([turn]))
+        / len(turn.positions)
+        for turn in turns.values()
     )
+    trainer.engine.train()
+    return flops / 1e9
 
 
 def _encodings_saved(setup: Setup, trainer: Trainer) -> float:

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
@@ -28,6 +29,9 @@ with redirect_stdout(sys.stderr):  # its logger keeps the stream that it finds a
     import deepspeed
 
 deepspeed.utils.logger.setLevel(logging.ERROR)
+warnings.filterwarnings(
+    "ignore", r"`torch\.distributed\.\w+` is deprecated"
+)  # in DeepSpeed's calls
 # On a CPU this op takes 38 s to compile and leaves 69 MB a rank behind in /dev/shm.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
@@ -75,6 +79,13 @@ def start_engine(
     model, on_gpu, sharded = job.model, device.type == "cuda", ds_config.stage(config) == 3
     if sharded:  # one gather a block, not one a linear layer
         deepspeed.utils.set_z3_leaf_modules(model, list({type(block) for block in model.blocks}))
+        # It frees a block's weights in mid-backward if the block's input needs no gradient.
+        first_trained = next(
+            block for block in model.blocks if any(w.requires_grad for w in block.parameters())
+        )
+        first_trained.register_forward_pre_hook(
+            lambda _, inputs: (inputs[0].requires_grad_(), *inputs[1:])
+        )
     elif not on_gpu:  # under ZeRO-3, a rank that skipped a block would hang the rest
         model.remember_frozen_features()
     wish = model.settings.compile

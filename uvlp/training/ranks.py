@@ -4,8 +4,10 @@ They agree over gloo, on the host, so that doing so never waits for the device.
 """
 
 import os
+import re
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -49,9 +51,9 @@ def explaining_failures() -> Iterator[None]:
         # gloo's errors are bare RuntimeErrors that name its source files.
         if not (isinstance(error, dist.DistError) or "gloo/transport" in str(error)):
             raise
-        cause = str(error).splitlines()[0].partition("] ")[2] or str(error).splitlines()[0]
+        cause = re.sub(r"^\[.*?\] ", "", str(error)).splitlines()[0].partition(". ")[0]
         raise UserError(
-            f"rank {os.environ.get('RANK', 0)} lost touch with another rank ({cause[:200]}). "
+            f"rank {os.environ.get('RANK', 0)} lost touch with another rank ({cause}). "
             "Look for that rank's own message, and run the same command again. If the ranks "
             "never met, name their network's interface in GLOO_SOCKET_IFNAME"
         ) from None
@@ -59,6 +61,7 @@ def explaining_failures() -> Iterator[None]:
 
 class Ranks:
     def __init__(self, timeout: float) -> None:
+        self._timeout = timedelta(seconds=timeout)
         self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self.device = torch.device("cpu")
         if torch.cuda.is_available():
@@ -67,10 +70,16 @@ class Ranks:
             self.device = torch.device("cuda", self.local_rank)
             torch.cuda.set_device(self.device)
         if not dist.is_initialized():
-            _join(self.device, timedelta(seconds=timeout))
+            _join(self.device, self._timeout)
         self.rank, self.count = dist.get_rank(), dist.get_world_size()
         self.leads = self.rank == 0
-        self._hosts: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+        self._hosts: Any = dist.new_group(backend="gloo", timeout=self._timeout)
+
+    def apply_timeout(self) -> None:
+        """DeepSpeed's own process groups would wait half an hour."""
+        with warnings.catch_warnings(action="ignore"):  # its new name is not in torch 2.11
+            for group in dist.distributed_c10d._world.pg_map:
+                dist.distributed_c10d._set_pg_timeout(self._timeout, group)
 
     def sum(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:

@@ -31,6 +31,7 @@ class Trainer:
         }
         has_triton = check_kernels(ranks, ds_config.DTYPES[ds_config.precision(config)], say)
         self.engine = start_engine(job, train, config, ranks.device, has_triton)
+        ranks.apply_timeout()
         self.engine.train()
         self.tally = Tally(job.losses, ranks.device)
         self.skipped_in_a_row = 0

@@ -1,5 +1,6 @@
 """Boxes, from our JSON lines or from COCO's instances file."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +22,10 @@ OVERHANG = 0.1  # detectors overshoot the edge a little; further out, the box is
 def _plain_words(text: str) -> str:
     if not any(map(str.isalnum, text)):
         raise ValueError("must hold a word")
-    return " ".join(text.lower().replace("_", " ").split())
+    # Two spellings of one tag would not know that they are rivals.
+    return " ".join(unicodedata.normalize("NFKC", text).lower().replace("_", " ").split()).rstrip(
+        "."
+    )
 
 
 Words = Annotated[str, Field(max_length=200), AfterValidator(_plain_words)]
