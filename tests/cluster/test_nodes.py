@@ -94,7 +94,9 @@ def test_over_ssh_no_rank_outlives_the_launcher_and_the_run_resumes(data, plain,
         "SIGTERM to deepspeed": lambda: head.processes("bin/deepspeed")[0].send_signal(
             signal.SIGTERM
         ),
-        "ssh connections lost": lambda: [ssh.kill() for ssh in head.processes("ssh_config")],
+        "ssh connections lost": lambda: [
+            session.kill() for node in nodes for session in node.processes("@notty")
+        ],
     }
     for name, fault in faults.items():
         launcher = launch()
