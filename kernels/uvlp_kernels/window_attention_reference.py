@@ -133,7 +133,7 @@ class _AttendInBlocks(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     @torch.autocast("cpu", enabled=False)
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         vectors, bias = ctx.saved_tensors
         scale = vectors.shape[-1] ** -0.5
         grad_vectors = torch.empty_like(vectors)
