@@ -59,7 +59,7 @@ def measure(scratch: Path, sources: list[Path] | None) -> dict[str, float]:
     data = PretrainingData(recipe, images, text)
     job = Pretraining(new_model(recipe.model, data.parts, data.new_vocabulary), data)
     assert data.store
-    stream = Stream(job, data.store.pixel_loader(MICRO_BATCH), torch.device("cpu"))
+    stream = Stream(job, data.store.loader(MICRO_BATCH), torch.device("cpu"))
     rates = {
         "uvlp": _rate(
             stream.micro_batches(Plan.of(recipe.train, data.samples, 0, 1).training(1)), 2

@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from uvlp.errors import UserError, explain
 
 MANIFEST = "manifest.json"
-Kind = Literal["store", "corpus", "checkpoint", "export", "scenes", "profile"]
+Kind = Literal["store", "corpus", "checkpoint", "export", "scenes", "profile", "task"]
 MADE_BY: dict[Kind, str] = {
     "store": "uvlp prepare images",
     "corpus": "uvlp prepare text",
@@ -27,6 +27,7 @@ MADE_BY: dict[Kind, str] = {
     "export": "uvlp export",
     "scenes": "uvlp shapes",
     "profile": "uvlp profile",
+    "task": "uvlp prepare task",
 }
 VERSIONS: dict[Kind, int] = dict.fromkeys(MADE_BY, 1)
 SAMPLED_BLOCKS, BLOCK_BYTES = 16, 1 << 16

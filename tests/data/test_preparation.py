@@ -55,7 +55,7 @@ def prepare(folder, lines, size=24, **options):
 
 def pixels(store, ids=None):
     ids = np.arange(len(store)) if ids is None else np.array(ids)
-    return torch.cat(list(store.pixel_loader(len(ids)).batches([ids]))).int()
+    return torch.cat(list(store.loader(len(ids)).batches([ids]))).int()
 
 
 def skipped(store):
@@ -214,7 +214,7 @@ def test_batches_come_in_the_order_asked_and_outlive_the_next(data, monkeypatch)
     monkeypatch.setattr(beton, "_BATCHES_A_PASS", 7)
     store = Store(data.images)
     order = np.random.default_rng(0).integers(len(store), size=(20, 3))
-    batches = torch.cat(list(store.pixel_loader(3).batches(order)))
+    batches = torch.cat(list(store.loader(3).batches(order)))
     for sample, decoded in zip(order.ravel(), batches, strict=True):
         source = Image.open(data.scenes / "images" / store[sample].image)
         assert np.array_equal(decoded, source.resize((32, 32), Image.Resampling.BICUBIC))
@@ -223,7 +223,7 @@ def test_batches_come_in_the_order_asked_and_outlive_the_next(data, monkeypatch)
 def test_leaving_early_leaks_no_thread_and_torch_keeps_its_own(data):
     torch.set_num_threads(3)
     try:
-        loader, before = Store(data.images).pixel_loader(2, threads=999), threading.active_count()
+        loader, before = Store(data.images).loader(2, threads=999), threading.active_count()
         batches = loader.batches(np.zeros((100, 2), int))
         next(batches)
         batches.close()

@@ -80,13 +80,13 @@ def test_a_batch_that_ranks_cannot_share_is_refused():
 def seen(job, step, ranks, micro_batch):
     """Every sequence of an update, with the pixels and the flip that it is joined to."""
     sequences, train = Counter(), TrainSettings(batch=8, micro_batch=micro_batch)
-    stream = Stream(job, job.data.store.pixel_loader(micro_batch), torch.device("cpu"))
+    stream = Stream(job, job.data.store.loader(micro_batch), torch.device("cpu"))
     for rank in range(ranks):
         for batch in stream.micro_batches(Plan.of(train, BOTH, rank, ranks).training(step)):
-            packed, is_text = batch.inputs.sequences, batch.pixels is None
+            packed, is_text = batch.inputs.sequences, batch.payload is None
             lengths = packed.rows.filled.sum(1) - (0 if is_text else len(job.model.patch_boxes))
             for image, ids in zip(packed.images, packed.ids.split(lengths.tolist()), strict=True):
-                picture = None if is_text else batch.pixels[image].numpy().tobytes()
+                picture = None if is_text else batch.payload[image].numpy().tobytes()
                 sequences[tuple(ids.tolist()), picture, batch.inputs.flips[image].item()] += 1
     return sequences
 
@@ -100,12 +100,12 @@ def test_ranks_and_micro_batches_do_not_change_what_a_step_sees(data):
 def test_each_epoch_draws_an_image_afresh_and_its_boxes_follow_the_flip(data):
     job = data.job()
     positions = np.arange(57 * 12)
-    turn = Turn("image", positions[job.pixel_ids(positions) == job.pixel_ids(positions)[0]])
-    stream = Stream(job, job.data.store.pixel_loader(12), torch.device("cpu"))
+    turn = Turn("image", positions[job.payload_ids(positions) == job.payload_ids(positions)[0]])
+    stream = Stream(job, job.data.store.loader(12), torch.device("cpu"))
     (batch,) = stream.micro_batches([turn])
     assert {*batch.inputs.flips.tolist()} == {False, True}
     assert len({*batch.inputs.targets["mtp"].tolist()}) > 1
-    shown = job.model.vision.normalise(batch.pixels, batch.inputs.flips)
+    shown = job.model.vision.normalise(batch.payload, batch.inputs.flips)
     images = batch.inputs.sequences.images[batch.inputs.first_sequence["rem"] :]
     for image, (x0, y0, x1, y1) in zip(images, batch.inputs.targets["rem"].tolist(), strict=True):
         assert (

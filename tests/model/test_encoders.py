@@ -119,7 +119,7 @@ def test_compiled_blocks_agree_and_are_not_compiled_again_as_lengths_vary(data):
     eager, compiled, compiler = data.job(), data.job(), CompileCounterWithBackend("aot_eager")
     compiled.model.compile_blocks(backend=compiler, fullgraph=True)
     plan = Plan.of(data.recipe(train={"micro_batch": 4}).train, ["text", "image"], 0, 1)
-    stream, counts = Stream(eager, eager.data.store.pixel_loader(4), torch.device("cpu")), []
+    stream, counts = Stream(eager, eager.data.store.loader(4), torch.device("cpu")), []
     for step in range(1, 9):
         for batch in stream.micro_batches(plan.training(step)):
             for job in (eager, compiled):

@@ -43,12 +43,10 @@ def test_ground_computes_what_validation_does(data, exported):
     grounder, job = uvlp.load(exported, "cpu"), data.job(data={"expressions": 1})
     job.model = grounder.model
     turn = Turn("image", np.array([-1]))
-    (batch,) = Stream(job, job.data.store.pixel_loader(1), torch.device("cpu")).micro_batches(
-        [turn]
-    )
+    (batch,) = Stream(job, job.data.store.loader(1), torch.device("cpu")).micro_batches([turn])
     sequences = batch.inputs.sequences
     text = job.model.vocabulary.tokenizer.decode(sequences.ids[~sequences.is_tag[:, 0]].tolist())
-    image = data.scenes / "images" / job.data.store[job.pixel_ids(turn.positions)[0]].image
+    image = data.scenes / "images" / job.data.store[job.payload_ids(turn.positions)[0]].image
     expected = job(batch)["rem"].answers.view(4, 4)
     assert grounder.ground(image, text).logits == pytest.approx(expected.numpy(), abs=1e-5)
 

@@ -34,7 +34,7 @@ def train_plainly(data, **changes):
         for step in range(train.steps)
         for modality in ("text", "image")
     ]
-    stream = Stream(job, job.data.store.pixel_loader(train.batch), torch.device("cpu"))
+    stream = Stream(job, job.data.store.loader(train.batch), torch.device("cpu"))
     norms = []
     for turn, batch in zip(turns, stream.micro_batches(turns), strict=True):
         sum(

@@ -219,7 +219,7 @@ def test_if_it_persists_the_run_stops_and_names_the_step_and_samples(data, tmp_p
     output = Ranks(data.command(tmp_path / "run"), 2, poison_from_step_3).fail()
     assert "not finite in steps 3 to 12" in output
     job = data.job()
-    assert job.data.store[job.pixel_ids(np.array([11 * 8 + 4]))[0]].image in output
+    assert job.data.store[job.payload_ids(np.array([11 * 8 + 4]))[0]].image in output
 
 
 def break_the_second_ranks_loader(rank):

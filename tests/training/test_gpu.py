@@ -36,7 +36,7 @@ def test_our_part_of_a_step_never_waits_for_the_device(data):
         data.job(model={"dropout": 0.1}).cuda(),
         Plan.of(data.recipe().train, ["text", "image"], 0, 1),
     )
-    stream = Stream(job, job.data.store.pixel_loader(plan.micro_batch), torch.device("cuda"))
+    stream = Stream(job, job.data.store.loader(plan.micro_batch), torch.device("cuda"))
     try:
         for step, mode in enumerate(["default", "error"], 1):  # the first loads the kernels
             torch.cuda.set_sync_debug_mode(mode)

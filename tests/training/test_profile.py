@@ -75,7 +75,7 @@ def test_the_flop_count_is_torchs_own_less_the_padding(data, monkeypatch):
         torch.compiler, "is_compiling", lambda: True
     )  # for unfused window attention
     job = data.job(objectives={"mtp": False}, data={"expressions": 1})
-    stream = Stream(job, job.data.store.pixel_loader(1), torch.device("cpu"))
+    stream = Stream(job, job.data.store.loader(1), torch.device("cpu"))
     batches = list(
         stream.micro_batches([Turn(kind, torch.arange(1).numpy()) for kind in ("text", "image")])
     )

@@ -1,4 +1,4 @@
-"""A store's pixels in FFCV's .beton format. The only module that imports FFCV.
+"""A store's pixels or region features in FFCV's .beton format. The only module that imports FFCV.
 
 FFCV fails by hanging or by handing out wrong data. Each way round that is here, with its reason.
 """
@@ -9,7 +9,7 @@ import queue
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
+
+from uvlp.data.records import Payload
 
 os.environ.setdefault("NUMBA_THREADING_LAYER", "omp")  # the TBB layer can hang at exit
 
@@ -33,7 +35,8 @@ def _keeping_torch_threads() -> Iterator[None]:
 
 with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
     import numba
-    from ffcv.fields import RGBImageField
+    from ffcv.fields import NDArrayField, RGBImageField
+    from ffcv.fields.ndarray import NDArrayDecoder
     from ffcv.fields.rgb_image import IMAGE_MODES, SimpleRGBImageDecoder
     from ffcv.loader import Loader, epoch_iterator
     from ffcv.memory_allocator import MemoryAllocator
@@ -42,6 +45,7 @@ with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
 epoch_iterator.IS_CUDA = False  # we decode on the host; its streams would open GPU 0 on every rank
 
 MAX_SIZE = 1024
+MAX_SAMPLE_BYTES = MIN_PAGE_SIZE
 LARGEST_RAW_SIZE = 128  # JPEG's 8-pixel blocks would blur the objects of a smaller picture
 JPEG_QUALITY = 90
 _BATCHES_A_PASS = 4096  # FFCV lists all the batches of a pass before it starts
@@ -64,27 +68,40 @@ def encode(picture: Image.Image) -> bytes:
     return jpeg.getvalue()
 
 
+Appending = AbstractContextManager[Callable[[bytes], Extent]]
+
+
+def pixel_writer(path: Path, size: int, at_most: int) -> Appending:
+    mode = IMAGE_MODES["raw" if size <= LARGEST_RAW_SIZE else "jpg"]
+    return _writer(path, "image", RGBImageField(), lambda start: (mode, size, size, start), at_most)
+
+
+def region_writer(path: Path, regions: int, width: int, at_most: int) -> Appending:
+    """Takes [regions, width] in fp16, which is declared as int16 because numba has no fp16."""
+    field = NDArrayField(np.dtype(np.int16), (regions, width))
+    return _writer(path, "regions", field, lambda start: start, at_most)
+
+
 @contextmanager
-def pixel_writer(path: Path, size: int, at_most: int) -> Iterator[Callable[[bytes], Extent]]:
-    """Appends encoded pictures.
+def _writer(
+    path: Path, name: str, field: Any, entry: Callable[[int], Any], at_most: int
+) -> Iterator[Callable[[bytes], Extent]]:
+    """Appends encoded samples. `entry` gives FFCV's index entry for one that starts at a byte.
 
     This drives FFCV's writer in the calling process: its own worker pool hangs on any
     exception, cannot skip a sample, and lays the file out differently every time.
     """
-    writer = DatasetWriter(str(path), {"image": RGBImageField()}, page_size=MIN_PAGE_SIZE)
+    writer = DatasetWriter(str(path), {name: field}, page_size=MIN_PAGE_SIZE)
     writer.num_samples = max(at_most, 1)
     writer.prepare()
     allocator = MemoryAllocator(str(path), writer.data_region_start, writer.page_size)
-    mode = IMAGE_MODES["raw" if size <= LARGEST_RAW_SIZE else "jpg"]
 
     def append(encoded: bytes) -> Extent:
         sample = len(allocator.allocations)
         allocator.set_current_sample(sample)
         start, space = allocator.malloc(len(encoded))
         space[:] = np.frombuffer(encoded, np.uint8)
-        np.frombuffer(writer.metadata_sm.buf, writer.metadata_type)[sample] = (
-            (mode, size, size, start),
-        )
+        np.frombuffer(writer.metadata_sm.buf, writer.metadata_type)[sample] = (entry(start),)
         return Extent(int(start), len(encoded), zlib.crc32(encoded))
 
     try:
@@ -116,10 +133,16 @@ class _Pass(epoch_iterator.EpochIterator):
                 self.output_queue.get(timeout=0.01)
 
 
-class PixelLoader:
+class PayloadLoader:
     """Decodes any sequence of sample ids, a few batches ahead of their use."""
 
-    def __init__(self, path: Path, batch: int, threads: int) -> None:
+    def __init__(self, path: Path, payload: Payload, batch: int, threads: int) -> None:
+        self._dtype = torch.uint8 if payload == "pixels" else torch.float16
+        pipeline = (
+            {"image": [SimpleRGBImageDecoder()]}
+            if payload == "pixels"
+            else {"regions": [NDArrayDecoder()]}
+        )
         with _keeping_torch_threads():
             self._loader = Loader(
                 str(path),
@@ -128,14 +151,17 @@ class PixelLoader:
                 os_cache=True,
                 seed=0,
                 indices=[0],  # the order comes from `batches`
-                pipelines={"image": [SimpleRGBImageDecoder()]},
+                pipelines=pipeline,
             )
         # Hundreds of bytes a sample, in Python objects that only `os_cache=False` reads.
         for index in ("ptr_to_size", "sample_to_pages", "page_to_samples"):
             getattr(self._loader.memory_manager, index).clear()
 
     def batches(self, ids: Iterable[np.ndarray]) -> Generator[torch.Tensor, None, None]:
-        """uint8 [batch, size, size, 3] for each array of ids. Only the last may be short."""
+        """uint8 [batch, size, size, 3] or fp16 [batch, regions, width] for each array of ids.
+
+        Only the last may be short.
+        """
         ids = iter(ids)
         while some := list(islice(ids, _BATCHES_A_PASS)):
             with _keeping_torch_threads():
@@ -146,9 +172,9 @@ class PixelLoader:
                     if isinstance(batch, Exception):
                         raise batch
                     # A copy, because FFCV writes the next batches into the same memory.
-                    pixels = torch.from_numpy(batch[0])
+                    decoded = torch.from_numpy(batch[0]).view(self._dtype)
                     pinned = torch.cuda.is_available()
-                    yield torch.empty_like(pixels, pin_memory=pinned).copy_(pixels)
+                    yield torch.empty_like(decoded, pin_memory=pinned).copy_(decoded)
                     batch = next(decoding, None)
             finally:
                 decoding.finish()

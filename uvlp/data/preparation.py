@@ -9,13 +9,14 @@ from random import Random
 
 from uvlp import folders
 from uvlp.data import beton
+from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
 from uvlp.data.readers.boxes import DetectionFilter, read_boxes
 from uvlp.data.readers.image_folders import ImageFolders
 from uvlp.data.readers.pictures import read_picture, square
 from uvlp.data.records import Fit, Record, Role, cropped, fit_window
 from uvlp.data.skips import SKIPPED_LIST, Faulty, Skips
-from uvlp.data.store import Store, store_writer
+from uvlp.data.store import Store, StoreWriter
 from uvlp.errors import UserError
 
 MIN_SIZE = 16
@@ -32,8 +33,9 @@ def _convert(file: str, record: Record, size: int, fit: Fit) -> tuple[Record, by
             f"{record.width:g} x {record.height:g}; give boxes in pixels of the upright picture",
         )
     window = fit_window(width, height, fit)
-    record = record._replace(width=width, height=height, objects=cropped(record.objects, window))
-    return record, beton.encode(square(picture, window, size))
+    seen = square(picture, window, size)
+    objects = coloured(cropped(record.objects, window), seen)
+    return record._replace(width=width, height=height, objects=objects), beton.encode(seen)
 
 
 def _conversions(
@@ -81,7 +83,7 @@ def prepare_images(
     with_expression, rng = 0, Random(0)
     with folders.writing(out, "store") as folder:
         with (
-            store_writer(folder, size, at_most=len(pictures.files)) as append,
+            StoreWriter(folder, size, at_most=len(pictures.files)) as writer,
             (folder / SKIPPED_LIST).open("w") as listing,
         ):
             skips = Skips(listing)
@@ -92,7 +94,7 @@ def prepare_images(
                 elif all(item.role == Role.CUT for item in record.objects):
                     skips.note(record.place, "no objects", record.image)
                 else:
-                    append(record, encoded)
+                    writer.append(record, encoded)
                     written.add(file)
                     skips.kept += 1
                     tags.update(item.tag for item in record.objects)
@@ -102,8 +104,7 @@ def prepare_images(
             skips.refuse_if_mostly_faulty()
             for file in pictures.never_asked_for():
                 skips.note(file, "a picture with no usable record")
-        facts = {
-            "size": size,
+        facts = writer.facts | {
             "fit": fit,
             "with_expression": with_expression,
             "skipped": skips.reasons,

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as shares of the picture's sides
+Payload = Literal["pixels", "regions"]
 Fit = Literal["whole", "crop"]
 WHOLE_PICTURE: Box = (0.0, 0.0, 1.0, 1.0)
 MIN_VISIBLE_SHARE = 0.5
@@ -20,10 +21,13 @@ class Role(IntEnum):
 
 
 class Object(NamedTuple):
-    tag: str
+    tag: str  # empty for a region that its detector did not label, whose role is DOUBTFUL
     box: Box
     role: Role = Role.CLEAR
     attributes: Sequence[str] = ()
+    colour: str = ""  # what `colours.colour_of` saw in the pixels, if it was clear
+    score: float = 1.0  # the detector's confidence
+    feature: bytes = b""  # the region's feature, as little-endian fp16
 
 
 class Record(NamedTuple):
@@ -32,6 +36,7 @@ class Record(NamedTuple):
     height: float
     objects: list[Object]
     place: str = ""  # where it was read, for messages
+    extractor: str = ""  # names what made the objects' features, if they have any
 
 
 def area(box: Box) -> float:
@@ -75,6 +80,6 @@ def cropped(objects: list[Object], window: Box) -> list[Object]:
 
 def flipped(objects: list[Object]) -> list[Object]:
     return [
-        Object(tag, (1 - x1, y0, 1 - x0, y1), role, attributes)
-        for tag, (x0, y0, x1, y1), role, attributes in objects
+        Object._make((tag, (1 - x1, y0, 1 - x0, y1), *rest))
+        for tag, (x0, y0, x1, y1), *rest in objects
     ]

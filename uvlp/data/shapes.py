@@ -96,7 +96,7 @@ def write_shapes(out: Path, count: int, seed: int) -> None:
                 draw(objects, rng).save(folder / "images" / name, compress_level=1)
                 described = [
                     {"tag": tag, "box": in_pixels(box, SIDE, SIDE), "attributes": attributes}
-                    for tag, box, _, attributes in objects
+                    for tag, box, _, attributes, *_ in objects
                 ]
                 line = {"image": name, "width": SIDE, "height": SIDE, "objects": described}
                 print(json.dumps(line), file=boxes)

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
 from uvlp.config import TrainSettings
-from uvlp.data.beton import PixelLoader
 from uvlp.errors import STOP_SIGNALS, UserError
+
+if TYPE_CHECKING:
+    from uvlp.data.beton import PayloadLoader
 
 Modality = Literal["text", "image"]
 
@@ -27,13 +29,13 @@ class Turn(NamedTuple):
 class MicroBatch(NamedTuple):
     inputs: Any  # nested tuples and dicts of arrays
     counts: dict[str, int]  # for each loss, how many terms its sum has
-    pixels: torch.Tensor | None = None
+    payload: torch.Tensor | None = None  # pixels, or region features
 
 
 class Source(Protocol):
     """What a job must say about its data."""
 
-    def pixel_ids(self, positions: np.ndarray) -> np.ndarray: ...
+    def payload_ids(self, positions: np.ndarray) -> np.ndarray: ...
 
     def draw(self, turn: Turn) -> MicroBatch: ...
 
@@ -161,20 +163,22 @@ def _started(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
 
 
 class Stream:
-    def __init__(self, source: Source, pixels: PixelLoader | None, device: torch.device) -> None:
-        self._source, self._pixels, self._upload = source, pixels, Uploader(device)
+    def __init__(
+        self, source: Source, loader: "PayloadLoader | None", device: torch.device
+    ) -> None:
+        self._source, self._loader, self._upload = source, loader, Uploader(device)
 
     def _decoded(self, turns: Iterable[Turn]) -> Generator[torch.Tensor, None, None]:
-        if self._pixels:
+        if self._loader:
             positions = (turn.positions for turn in turns if turn.modality == "image")
-            yield from self._pixels.batches(map(self._source.pixel_ids, positions))
+            yield from self._loader.batches(map(self._source.payload_ids, positions))
 
     def _finished(
         self, turns: Iterable[Turn], drawn: Iterable[MicroBatch], decoded: Iterator[torch.Tensor]
     ) -> Iterator[MicroBatch]:
         for turn, batch in zip(turns, drawn, strict=True):
-            pixels = next(decoded) if turn.modality == "image" else None
-            yield self._upload(batch._replace(pixels=pixels))
+            payload = next(decoded) if turn.modality == "image" else None
+            yield self._upload(batch._replace(payload=payload))
 
     def micro_batches(self, turns: Sequence[Turn]) -> Iterator[MicroBatch]:
         """A short run of turns, drawn in this process."""

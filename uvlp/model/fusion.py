@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 from uvlp.data.sequences import Padding
+from uvlp.model.thrift import linear_after
 
 
 class _Rearrange(torch.autograd.Function):
@@ -62,7 +63,7 @@ class FusionLayer(nn.Module):
                 torch._dynamo.maybe_mark_dynamic(index, list(range(index.ndim)))
 
     def _add_and_norm(self, part: Any, x: Tensor, residual: Tensor) -> Tensor:
-        return part.LayerNorm(F.dropout(part.dense(x), self.dropout, self.training) + residual)
+        return part.LayerNorm(F.dropout(x, self.dropout, self.training) + residual)
 
     def forward(
         self, rows: Tensor, padding: Padding[Tensor], only: tuple[Tensor, Padding[Tensor]] | None
@@ -77,5 +78,8 @@ class FusionLayer(nn.Module):
             attn_mask=padding.filled[:, None, None, :],
             dropout_p=self.dropout if self.training else 0.0,
         )
-        x = self._add_and_norm(self.attention.output, _packed(attended, wanted_padding), wanted)
-        return self._add_and_norm(self.output, self.intermediate(x), x)
+        mixed = self.attention.output.dense(_packed(attended, wanted_padding))
+        x = self._add_and_norm(self.attention.output, mixed, wanted)
+        wide = self.intermediate.dense(x)
+        narrow = linear_after(self.intermediate.intermediate_act_fn, self.output.dense, wide)
+        return self._add_and_norm(self.output, narrow, x)

@@ -1,10 +1,12 @@
 """A short Swin block over timm's own parameters, under timm's own names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from uvlp.model.thrift import linear_after
 from uvlp_kernels import window_attention
 
 
@@ -15,17 +17,17 @@ class WindowAttention(nn.Module):
         self.qkv, self.proj = stock.qkv, stock.proj
         self.window, self.shift = window, shift
 
-    def forward(self, x: Tensor) -> Tensor:  # [B, H, W, C], never shifted or partitioned
+    def forward(self, qkv: Tensor) -> Tensor:  # [B, H, W, 3 * C], never shifted or partitioned
         table = self.relative_position_bias_table
-        return self.proj(window_attention(self.qkv(x), table, self.window, self.shift))
+        return self.proj(window_attention(qkv, table, self.window, self.shift))
 
 
-def _add_dropped(x: Tensor, norm: nn.Module, branch: nn.Module, scale: Tensor) -> Tensor:
+def _add_dropped(x: Tensor, branch: Callable[[Tensor], Tensor], scale: Tensor) -> Tensor:
     # A CPU can look at the draw for free, and so need not compute what is dropped.
     if x.is_cpu and not torch.compiler.is_compiling() and not scale.all():
         kept = scale.flatten().nonzero()[:, 0]
-        return x.index_add(0, kept, branch(norm(x.index_select(0, kept))) * scale[kept])
-    return x.addcmul(branch(norm(x)), scale)
+        return x.index_add(0, kept, branch(x.index_select(0, kept)) * scale[kept])
+    return x.addcmul(branch(x), scale)
 
 
 class SwinBlock(nn.Module):
@@ -35,10 +37,15 @@ class SwinBlock(nn.Module):
         self.attn = WindowAttention(stock.attn, stock.window_size[0], stock.shift_size[0])
         self.norm2, self.mlp = stock.norm2, stock.mlp
 
+    def _attend(self, x: Tensor) -> Tensor:
+        return self.attn(linear_after(self.norm1, self.attn.qkv, x))
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return linear_after(self.mlp.act, self.mlp.fc2, linear_after(self.norm2, self.mlp.fc1, x))
+
     def forward(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
         """`scales` [2, B, 1, 1, 1] is drop-path: an input, so that blocks can share a graph."""
         if scales is None:
-            x = x + self.attn(self.norm1(x))
-            return x + self.mlp(self.norm2(x))
-        x = _add_dropped(x, self.norm1, self.attn, scales[0])
-        return _add_dropped(x, self.norm2, self.mlp, scales[1])
+            x = x + self._attend(x)
+            return x + self._transform(x)
+        return _add_dropped(_add_dropped(x, self._attend, scales[0]), self._transform, scales[1])

@@ -13,7 +13,7 @@ def heatmap_sheet(batch: MicroBatch, score: Score, model: Model) -> Image.Image:
     """One panel an image, with the expression as the model read it and the true box."""
     from uvlp.drawing import Panel, sheet  # matplotlib takes a second to import
 
-    assert batch.pixels is not None and score.answers is not None
+    assert batch.payload is not None and score.answers is not None
     sequences, boxes = batch.inputs.sequences, batch.inputs.targets["rem"].tolist()
     first = batch.inputs.first_sequence["rem"]
     token_counts = sequences.rows.filled.sum(1) - len(model.patch_boxes)
@@ -21,7 +21,7 @@ def heatmap_sheet(batch: MicroBatch, score: Score, model: Model) -> Image.Image:
     heat = score.answers.float().sigmoid().view(-1, *model.vision.grid).cpu().numpy()
     panels = {
         image: Panel(
-            Image.fromarray(batch.pixels[image].cpu().numpy()),
+            Image.fromarray(batch.payload[image].cpu().numpy()),
             model.vocabulary.tokenizer.decode(ids.tolist()),
             patches,
             box,

@@ -110,7 +110,7 @@ class Pretraining(nn.Module):
         self.losses = {name: objective.weight for name, objective in self.objectives.items()}
         self._patches = len(model.patch_boxes) if data.store else 0
 
-    def pixel_ids(self, positions: np.ndarray) -> np.ndarray:
+    def payload_ids(self, positions: np.ndarray) -> np.ndarray:
         return self.data.orders["image"].ids(positions)
 
     def describe(self, turn: Turn) -> str:
@@ -163,7 +163,9 @@ class Pretraining(nn.Module):
         """One image encoding and one pass of the fusion encoder serve all the objectives."""
         inputs: Inputs = batch.inputs
         patches = (
-            None if batch.pixels is None else self.model.see(batch.pixels, inputs.flips, inputs.ids)
+            None
+            if batch.payload is None
+            else self.model.see(batch.payload, inputs.flips, inputs.ids)
         )
         outputs = self.model(inputs.sequences, patches).split(list(inputs.read_rows.values()))
         scores = {}

@@ -73,7 +73,7 @@ class Phases:
         while True:
             with self._phase("data wait"):
                 if batch := next(batches, None):
-                    self._column = "text" if batch.pixels is None else "image"
+                    self._column = "text" if batch.payload is None else "image"
             if batch is None:
                 return
             yield batch

@@ -61,8 +61,8 @@ def flop_count(
         total += 3 * (
             sum(counts["Global"].get(op, 0) for op in _MATMULS) + 4 * pairs * config.hidden_size
         )
-        if batch.pixels is not None:
-            attention = len(batch.pixels) * _vision_attention(model.vision)
+        if batch.payload is not None:
+            attention = len(batch.payload) * _vision_attention(model.vision)
             seen = next(ops for name, ops in counts.items() if name.endswith("vision"))
             frozen = model.vision.frozen_blocks / len(model.vision.blocks)
             total += 3 * attention - 2 * frozen * (

@@ -70,7 +70,7 @@ class Setup:
 
     def stream(self, trainer: Trainer, micro_batch: int) -> Stream:
         store = self.data.store
-        pixels = store.pixel_loader(micro_batch, self.recipe.data.workers) if store else None
+        pixels = store.loader(micro_batch, self.recipe.data.workers) if store else None
         return Stream(trainer.job, pixels, self.ranks.device)
 
     def announce(self) -> None:

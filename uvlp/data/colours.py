@@ -1,0 +1,63 @@
+"""An object's colour, read from the pixels in the middle of its box."""
+
+import colorsys
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from uvlp.data.records import Object, Role
+
+COLOURS = "black white grey brown red orange yellow green blue purple pink".split()  # noqa: SIM905
+# Colours that people confuse, so that neither tells an object from a rival of the other.
+_NEIGHBOURS = (
+    "black-grey grey-white black-brown grey-brown brown-red brown-orange brown-yellow red-orange "
+    "orange-yellow red-pink pink-purple purple-blue"
+)
+ALIKE = {frozenset(pair.split("-")) for pair in _NEIGHBOURS.split()}
+CLEAR_SHARE = 0.6  # of the sampled pixels
+SAMPLES = 8  # along each side of the middle half of the box, which is seldom background
+_HUES = {15: "red", 42: "orange", 70: "yellow", 170: "green", 260: "blue", 305: "purple"}
+_LEVELS = 16  # of each channel
+
+
+def _name(red: float, green: float, blue: float) -> str:
+    hue, saturation, value = colorsys.rgb_to_hsv(red, green, blue)
+    degrees = 360 * hue
+    if value < 0.2:
+        return "black"
+    if saturation < 0.2 or saturation * value < 0.12:
+        return "white" if value > 0.75 else "grey" if value > 0.28 else "black"
+    if 10 <= degrees < 50 and (value < 0.7 or saturation < 0.5):
+        return "brown"
+    name = next((name for end, name in _HUES.items() if degrees < end), "red")
+    is_pale_red = name == "red" and (305 <= degrees < 335 or saturation < 0.45)
+    return ("pink" if value > 0.6 else "brown") if is_pale_red else name
+
+
+@cache
+def _palette() -> np.ndarray:
+    """[red, green, blue] levels to a place in COLOURS."""
+    centres = (np.indices((_LEVELS,) * 3).reshape(3, -1).T + 0.5) / _LEVELS
+    names = [COLOURS.index(_name(*centre)) for centre in centres.tolist()]
+    return np.reshape(names, (_LEVELS,) * 3)
+
+
+def coloured(objects: list[Object], picture: Image.Image) -> list[Object]:
+    """The objects, with a colour for each that plainly has one."""
+    if not objects:
+        return objects
+    boxes = np.array([item.box for item in objects])  # [objects, 4]
+    steps = 0.25 + 0.5 * (np.arange(SAMPLES) + 0.5) / SAMPLES
+    xs, ys = (
+        (side * (low[:, None] + (high - low)[:, None] * steps)).astype(int).clip(0, side - 1)
+        for side, low, high in zip(picture.size, boxes.T[:2], boxes.T[2:], strict=True)
+    )
+    levels = np.asarray(picture)[ys[:, :, None], xs[:, None, :]] // (256 // _LEVELS)
+    names = _palette()[*levels.reshape(len(objects), -1, 3).transpose(2, 0, 1)]
+    shares = (names[:, :, None] == np.arange(len(COLOURS))).mean(1)  # [objects, colours]
+    is_clear = shares.max(1) >= CLEAR_SHARE
+    return [
+        item._replace(colour=COLOURS[best]) if clear and item.role != Role.CROWD else item
+        for item, best, clear in zip(objects, shares.argmax(1), is_clear, strict=True)
+    ]
