@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 
 from uvlp.data.readers.boxes import Corners
-from uvlp.data.readers.image_folders import ImageFolders
+from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.lines import read_lines
 from uvlp.data.skips import Faulty, NoSkips
 from uvlp.display import progress
@@ -28,11 +28,12 @@ class Question(BaseModel):
 
 def read_questions(path: Path, images: Path) -> list[Question]:
     """With each `image` a whole path. No line is skipped: a score over the rest would mislead."""
-    pictures, skips, questions = ImageFolders([images]), NoSkips(), []
+    pictures, skips, questions = ImageSources([images]), NoSkips(), []
     for place, line in read_lines(path, skips):
         try:
             question = Question.model_validate_json(line)
-            questions.append(question.model_copy(update={"image": pictures.find(question.image)}))
+            file = str(pictures.find(question.image))
+            questions.append(question.model_copy(update={"image": file}))
         except ValidationError as error:
             skips.fault(place, Faulty("a line needs an image, a text and a box", explain(error)))
         except Faulty as error:

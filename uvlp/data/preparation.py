@@ -1,9 +1,7 @@
 """From folders of pictures and a file of boxes to a store."""
 
-import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
@@ -11,8 +9,9 @@ from uvlp import folders
 from uvlp.data import beton
 from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
+from uvlp.data.parallel import in_order
 from uvlp.data.readers.boxes import DetectionFilter, read_boxes
-from uvlp.data.readers.image_folders import ImageFolders
+from uvlp.data.readers.image_sources import ImageSources, PictureFile
 from uvlp.data.readers.pictures import read_picture, square
 from uvlp.data.records import Fit, Record, Role, cropped, fit_window
 from uvlp.data.skips import SKIPPED_LIST, Faulty, Skips
@@ -23,8 +22,8 @@ MIN_SIZE = 16
 ASPECT_TOLERANCE = 0.02  # a resized copy keeps its boxes; a turned, padded or cropped one does not
 
 
-def _convert(file: str, record: Record, size: int, fit: Fit) -> tuple[Record, bytes]:
-    picture, (width, height) = read_picture(Path(file), at_least=size)
+def _convert(file: PictureFile, record: Record, size: int, fit: Fit) -> tuple[Record, bytes]:
+    picture, (width, height) = read_picture(file, at_least=size)
     stretch = (width / height) / (record.width / record.height)
     if abs(stretch - 1) > ASPECT_TOLERANCE + 1 / min(width, height):
         raise Faulty(
@@ -39,30 +38,20 @@ def _convert(file: str, record: Record, size: int, fit: Fit) -> tuple[Record, by
 
 
 def _conversions(
-    records: Iterable[Record], pictures: ImageFolders, size: int, fit: Fit, skips: Skips
-) -> Iterator[tuple[str, Record, bytes]]:
-    """Converts on every core (Pillow lets go of the GIL), in order, a bounded number ahead."""
-    cores = len(os.sched_getaffinity(0))
-    pending: deque[tuple[str, str, Future[tuple[Record, bytes]]]] = deque()
-
-    def finished(leave: int) -> Iterator[tuple[str, Record, bytes]]:
-        while len(pending) > leave:
-            file, place, conversion = pending.popleft()
-            try:
-                yield file, *conversion.result()
-            except Faulty as error:
-                skips.fault(f"{place}, {file}", error)
-
-    with ThreadPoolExecutor(cores) as pool:
+    records: Iterable[Record], pictures: ImageSources, size: int, fit: Fit, skips: Skips
+) -> Iterator[tuple[PictureFile, Record, bytes]]:
+    def found() -> Iterator[tuple[PictureFile, Record]]:
         for record in records:
             try:
-                file = pictures.find(record.image)
+                yield pictures.find(record.image), record
             except Faulty as error:
                 skips.fault(record.place, error)
-                continue
-            pending.append((file, record.place, pool.submit(_convert, file, record, size, fit)))
-            yield from finished(leave=8 * cores)
-        yield from finished(leave=0)
+
+    for (file, record), conversion in in_order(lambda pair: _convert(*pair, size, fit), found()):
+        try:
+            yield file, *conversion.result()
+        except Faulty as error:
+            skips.fault(f"{record.place}, {file}", error)
 
 
 def prepare_images(
@@ -76,14 +65,14 @@ def prepare_images(
 ) -> Store:
     if not MIN_SIZE <= size <= beton.MAX_SIZE:
         raise UserError(f"--size {size} must be from {MIN_SIZE} to {beton.MAX_SIZE}")
-    pictures = ImageFolders(sources)
+    pictures = ImageSources(sources)
     tags: Counter[str] = Counter()
     attributes: Counter[str] = Counter()
-    written: set[str] = set()
+    written: set[PictureFile] = set()
     with_expression, rng = 0, Random(0)
     with folders.writing(out, "store") as folder:
         with (
-            StoreWriter(folder, size, at_most=len(pictures.files)) as writer,
+            StoreWriter(folder, size, at_most=len(pictures)) as writer,
             (folder / SKIPPED_LIST).open("w") as listing,
         ):
             skips = Skips(listing)
@@ -100,10 +89,10 @@ def prepare_images(
                     tags.update(item.tag for item in record.objects)
                     attributes.update(word for item in record.objects for word in item.attributes)
                     with_expression += any(nameable(record.objects, rng))
-                on_progress(len(written), len(pictures.files))
+                on_progress(len(written), len(pictures))
             skips.refuse_if_mostly_faulty()
-            for file in pictures.never_asked_for():
-                skips.note(file, "a picture with no usable record")
+            for file in set(pictures) - written:
+                skips.note(str(file), "a picture with no usable record")
         facts = writer.facts | {
             "fit": fit,
             "with_expression": with_expression,

@@ -1,7 +1,10 @@
 """Picture files as upright RGB, whatever their mode. Training and `ground` share this."""
 
+import io
+import os
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -23,6 +26,35 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _QUARTER_TURNS = {5, 6, 7, 8}  # the EXIF orientations that swap width and height
+Span = tuple[int, int]  # the start and the length of some bytes in a file
+
+
+class PictureFile(NamedTuple):
+    """A picture that is a file, or a member of a tar."""
+
+    name: str  # by which `ImageSources.find` finds it
+    path: str
+    member: str = ""
+    span: Span = (0, 0)
+    sidecar: Span = (0, 0)  # the member that describes it, as img2dataset writes one
+    number: int = 0  # its place among its sources' pictures
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else self.path
+
+    def read(self, span: Span) -> bytes:
+        with Path(self.path).open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), span[1], span[0])
+
+
+def is_picture(name: str) -> bool:
+    return not name.startswith(".") and name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def _source(file: Path | PictureFile) -> Path | io.BytesIO:
+    if isinstance(file, Path):
+        return file
+    return io.BytesIO(file.read(file.span)) if file.member else Path(file.path)
 
 
 def _orientation(picture: Image.Image) -> int:
@@ -44,13 +76,15 @@ def upright_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def read_picture(path: Path, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
+def read_picture(
+    file: Path | PictureFile, at_least: int | None = None
+) -> tuple[Image.Image, tuple[int, int]]:
     """The picture and its full upright size.
 
     With `at_least`, a large JPEG is decoded at a fraction of its size, with no side under that.
     """
     try:
-        with Image.open(path, formats=FORMATS) as picture:
+        with Image.open(_source(file), formats=FORMATS) as picture:
             width, height = picture.size
             if at_least:
                 picture.draft(None, (at_least, at_least))

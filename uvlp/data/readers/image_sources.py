@@ -1,0 +1,169 @@
+"""The pictures in folders, tars and single files, and which of them a name means."""
+
+import hashlib
+import os
+import threading
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from uvlp.data.readers.pictures import SUFFIXES, PictureFile, Span, is_picture
+from uvlp.data.readers.tars import pictures_in
+from uvlp.data.scratch import packed, scratch_database, unpacked
+from uvlp.data.skips import Faulty
+from uvlp.errors import UserError
+
+__all__ = ["ImageSources", "PictureFile"]
+
+COCO_DIGITS = 12
+# `below` is the path below the source and `backwards` the whole path reversed, so that an index
+# finds paths by their end. Neither has the suffix.
+_SCHEMA = """
+CREATE TABLE pictures (
+    number INTEGER PRIMARY KEY, below, suffix, path, member,
+    start, length, sidecar_start, sidecar_length, backwards, UNIQUE (backwards, path, start)
+);
+"""
+
+
+def _spelling(name: str) -> str:
+    """One form for names typed on Windows (backslashes) and on a Mac (split accents)."""
+    return os.path.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
+
+
+def _stem_and_suffix(name: str) -> tuple[bytes, str]:
+    stem, dot, suffix = _spelling(name).rpartition(".")
+    if (dot + suffix).lower() in SUFFIXES:
+        return packed(stem), dot + suffix
+    return packed(stem + dot + suffix), ""
+
+
+def _is_tar(name: str) -> bool:
+    return name[0] != "." and name.lower().endswith(".tar")
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name[0] != "." and os.path.realpath(f"{parent}/{name}") not in visited
+        )
+        yield from (
+            f"{parent}/{name}" for name in sorted(names) if is_picture(name) or _is_tar(name)
+        )
+
+
+class ImageSources:
+    """A name is a path below a source, or else the end of exactly one picture's path.
+
+    A tar counts as a folder, and a name needs no suffix. `faults` lists the tars that are cut.
+    """
+
+    def __init__(self, sources: Sequence[Path]) -> None:
+        self._index, self._lock = scratch_database(_SCHEMA), threading.Lock()
+        self._digest, self._count = hashlib.sha256(), 0
+        self.faults: list[tuple[str, Faulty]] = []
+        for source in dict.fromkeys(path.parent.resolve() / path.name for path in sources):
+            self._add_source(source)
+        if not self._count:
+            cut = "".join(f"; {place}: {error.reason}" for place, error in self.faults[:1])
+            raise UserError(
+                f"no pictures in {', '.join(map(str, sources))}{cut}; they must end in one of "
+                f"{' '.join(sorted(SUFFIXES))}, and may lie in uncompressed .tar files"
+            )
+        self._index.execute("CREATE INDEX by_below ON pictures (below)")
+        self.fingerprint = self._digest.hexdigest()[:16]
+
+    def _add_source(self, source: Path) -> None:
+        if source.is_dir():
+            root = source.resolve()
+            files = _walk(root)
+        elif not source.exists():
+            raise UserError(f"{source} does not exist; give the folder that holds the pictures")
+        elif is_picture(source.name) or _is_tar(source.name):
+            root, files = source.parent, iter([str(source)])
+        else:
+            raise UserError(
+                f"{source} is not a folder, a picture or a .tar; unpack it if it is compressed"
+            )
+        for file in files:
+            below = file[len(str(root)) :].lstrip("/")
+            try:
+                status = os.stat(file)  # noqa: PTH116
+                self._digest.update(packed(f"{below}\0{status.st_size} {status.st_mtime_ns}\0"))
+                if _is_tar(file):
+                    for member, span, sidecar in pictures_in(Path(file)):
+                        self._add(f"{below}/{member}", file, member, span, sidecar)
+                else:
+                    self._add(below, file)
+            except OSError as error:
+                self.faults.append((file, Faulty("not a readable file", str(error))))
+            except Faulty as error:
+                self.faults.append((file, error))
+
+    def _add(
+        self, below: str, path: str, member: str = "", span: Span = (0, 0), sidecar: Span = (0, 0)
+    ) -> None:
+        whole, _ = _stem_and_suffix(f"{path}/{member}")
+        where = (packed(path), packed(member), *span, *sidecar)
+        self._count += self._index.execute(  # sources may overlap
+            "INSERT OR IGNORE INTO pictures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (self._count, *_stem_and_suffix(below), *where, whole[::-1]),
+        ).rowcount
+
+    def _select(self, condition: str, *values: object) -> list[Any]:
+        with self._lock:
+            query = f"SELECT * FROM pictures WHERE {condition} LIMIT 2"
+            return self._index.execute(query, values).fetchall()
+
+    def _fitting(self, name: str) -> list[Any]:
+        stem, suffix = _stem_and_suffix(name)
+
+        def ending_in(end: bytes) -> list[Any]:
+            first = end[::-1]
+            last = first[:-1] + bytes([first[-1] + 1])
+            ends = "backwards >= ? AND backwards < ? AND ? IN ('', suffix)"
+            return self._select(ends, first, last, suffix)
+
+        column, key = ("backwards", stem[::-1]) if stem.startswith(b"/") else ("below", stem)
+        rows = self._select(f"{column} = ? AND ? IN ('', suffix)", key, suffix)
+        rows = rows or ending_in(b"/" + stem.lstrip(b"/"))
+        if not rows and not suffix and stem.isdigit():  # 9 for COCO_train2014_000000000009.jpg
+            rows = ending_in(b"/" + stem.zfill(COCO_DIGITS))
+            rows += ending_in(b"_" + stem.zfill(COCO_DIGITS))
+        return rows
+
+    def _picture(self, row: Any) -> PictureFile:
+        number, below, suffix, path, member, *spans, backwards = row
+        name, whole = unpacked(below) + suffix, unpacked(backwards[::-1]) + suffix
+        while name != whole and [found[0] for found in self._fitting(name)] != [number]:
+            start = whole.rfind("/", 0, max(len(whole) - len(name) - 1, 0))
+            name = whole[start + 1 :] if start > 0 else whole
+        span, sidecar = (spans[0], spans[1]), (spans[2], spans[3])
+        return PictureFile(name, unpacked(path), unpacked(member), span, sidecar, number)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: int) -> PictureFile:
+        return self._picture(self._select("number = ?", range(self._count)[number])[0])
+
+    def __iter__(self) -> Iterator[PictureFile]:
+        if twins := self._select("1 GROUP BY backwards, suffix HAVING count(*) > 1"):
+            raise UserError(
+                f"two pictures are both called {self._picture(twins[0])}, so that no name can "
+                "tell them apart; rename or remove one"
+            )
+        return map(self.__getitem__, range(self._count))
+
+    def find(self, name: str) -> PictureFile:
+        files = [self._picture(row) for row in self._fitting(name)]
+        if not files:
+            raise Faulty("no such picture", f"{name}; names are paths below the image folder")
+        if len(files) > 1:
+            raise Faulty("the name fits several pictures", f"{files[0]} and {files[1]}")
+        return files[0]
