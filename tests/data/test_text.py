@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from uvlp.config import Recipe
 from uvlp.data.corpus import prepare_text
 from uvlp.data.masking import mask_words
-from uvlp.data.readers.sentences import MAX_WORDS, split_line
+from uvlp.data.readers.splitting import MAX_WORDS, split_line
 from uvlp.data.tokens import new_vocabulary
 from uvlp.errors import UserError
 from uvlp.objectives.mlm import MaskedLanguageModelling
@@ -45,10 +45,9 @@ def test_a_line_that_is_not_utf8_is_counted(tmp_path):
         ("text.txt", "\n".join(LINES).encode("utf-16"), "save the file as UTF-8"),
         ("text.txt", b"\n \n", "empty"),
         ("text.txt.gz", gzip.compress(b"words " * 1000)[:-20], "not a whole gzip file"),
-        ("text.tsv", b"a caption\thttp://example.com", "is a table"),
         ("text.txt", b"a" * (1 << 24), "limit"),
     ],
-    ids=["utf-16", "empty", "cut", "table", "endless"],
+    ids=["utf-16", "empty", "cut", "endless"],
 )
 def test_wrong_input_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):

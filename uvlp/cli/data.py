@@ -71,20 +71,6 @@ def prepare_images(
     _print_skipped(store.facts["skipped"], out)
 
 
-def prepare_text(files: list[Path], /, out: Path) -> None:
-    """Writes text to a corpus.
-
-    Args:
-        files: UTF-8 text, gzipped or not, with a sentence or a paragraph a line.
-        out: The corpus to write.
-    """
-    from uvlp.data import corpus
-
-    written = corpus.prepare_text(files, out)
-    print(f"Wrote {len(written):,} sentences to {out}.")
-    _print_skipped(written.facts["skipped"], out)
-
-
 def expressions(
     boxes: Path,
     /,
