@@ -157,7 +157,7 @@ def with_box(box):
         ('{"image": "c.png", "wid', "not a record of boxes"),
         (line("c.png", width=None), "not a record of boxes"),
         (with_box([1, 2, float("nan"), 4]), "not a record of boxes"),
-        (with_box([70, 50, 20, 20]), "a box ends before it starts"),
+        (with_box([110, 50, 90, 20]), "a box ends before it starts"),
         (with_box([0.2, 0.2, 0.7, 0.7]), "boxes are in 0..1"),
         (with_box([30, 20, 300, 60]), "a box lies outside its picture"),
         (line("c.png", width=120, height=120), "the boxes are for a picture of another shape"),
@@ -217,7 +217,8 @@ def test_batches_come_in_the_order_asked_and_outlive_the_next(data, monkeypatch)
     batches = torch.cat(list(store.loader(3).batches(order)))
     for sample, decoded in zip(order.ravel(), batches, strict=True):
         source = Image.open(data.scenes / "images" / store[sample].image)
-        assert np.array_equal(decoded, source.resize((32, 32), Image.Resampling.BICUBIC))
+        expected = np.asarray(source.resize((32, 32), Image.Resampling.BICUBIC), int)
+        assert np.abs(decoded.numpy() - expected).max() <= 2
 
 
 def test_leaving_early_leaks_no_thread_and_torch_keeps_its_own(data):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,6 @@ from tyro.conf import OmitArgPrefixes, arg
 
 from uvlp import folders
 from uvlp.data.readers.boxes import DetectionFilter
-from uvlp.data.records import Fit
 from uvlp.data.skips import SKIPPED_LIST, Skips
 from uvlp.errors import UserError
 
@@ -39,36 +37,6 @@ def shapes(out: Path, count: int = 8000, seed: int = 0) -> None:
         raise UserError("--count must be at least 1")
     write_shapes(out, count, seed)
     print(f"Wrote {count:,} scenes to {out}.")
-
-
-def prepare_images(
-    images: list[Path],
-    /,
-    boxes: Path,
-    out: Path,
-    size: int = 384,
-    fit: Fit = "whole",
-    believed: Believed = _BELIEVED,
-) -> None:
-    """Writes pictures and their boxes to a store.
-
-    Args:
-        images: Folders of pictures, searched to any depth.
-        boxes: A COCO instances .json, or a .jsonl with one picture a line.
-        out: The store to write.
-        size: The side of the stored squares, in pixels. Best is the model's own.
-        fit: Squeeze the whole picture into the square, or crop its centre as the paper does.
-    """
-    from uvlp.data import preparation
-    from uvlp.display import progress
-
-    with progress("picture") as bar:
-        store = preparation.prepare_images(images, boxes, out, size, fit, believed, bar.update)
-    tags = store.facts["tags"]
-    print(f"Wrote {len(store):,} images with {sum(tags.values()):,} boxes to {out}.")
-    print(f"Commonest tags: {', '.join(f'{tag} {n:,}' for tag, n in islice(tags.items(), 8))}.")
-    print(f"{store.facts['with_expression'] / len(store):.0%} of the images have an expression.")
-    _print_skipped(store.facts["skipped"], out)
 
 
 def expressions(

@@ -11,7 +11,7 @@ from uvlp.errors import STOPPED_EARLY, Stopped, UserError
 COMMANDS = {  # name: (module, what it does)
     "demo": ("training", "the whole path on generated scenes, in a few minutes"),
     "shapes": ("data", "generate scenes of coloured shapes, with boxes and sentences"),
-    "prepare images": ("data", "pictures and their boxes to a store"),
+    "prepare images": ("images", "pictures and their boxes to a store"),
     "prepare text": ("text", "text files to a corpus"),
     "expressions": ("data", "list what REM would be taught about a file of boxes"),
     "verify": ("data", "check every byte of a store, corpus, checkpoint or export"),

@@ -3,9 +3,11 @@
 FFCV fails by hanging or by handing out wrong data. Each way round that is here, with its reason.
 """
 
-import io
 import os
 import queue
+import shutil
+import struct
+import tempfile
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -34,12 +36,13 @@ def _keeping_torch_threads() -> Iterator[None]:
 
 
 with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
+    import cv2
     import numba
     from ffcv.fields import NDArrayField, RGBImageField
     from ffcv.fields.ndarray import NDArrayDecoder
     from ffcv.fields.rgb_image import IMAGE_MODES, SimpleRGBImageDecoder
-    from ffcv.loader import Loader, epoch_iterator
-    from ffcv.memory_allocator import MemoryAllocator
+    from ffcv.loader import epoch_iterator, loader
+    from ffcv.memory_managers.os_cache import OSCacheContext, OSCacheManager
     from ffcv.writer import MIN_PAGE_SIZE, DatasetWriter
 
 epoch_iterator.IS_CUDA = False  # we decode on the host; its streams would open GPU 0 on every rank
@@ -49,6 +52,7 @@ MAX_SAMPLE_BYTES = MIN_PAGE_SIZE
 LARGEST_RAW_SIZE = 128  # JPEG's 8-pixel blocks would blur the objects of a smaller picture
 JPEG_QUALITY = 90
 _BATCHES_A_PASS = 4096  # FFCV lists all the batches of a pass before it starts
+_ALLOCATION = struct.Struct("<QQQ")  # a row of the table that ends the file: sample, start, length
 
 
 class Extent(NamedTuple):
@@ -63,9 +67,9 @@ def encode(picture: Image.Image) -> bytes:
     """A square RGB picture as the bytes that `pixel_writer` takes."""
     if picture.width <= LARGEST_RAW_SIZE:
         return picture.tobytes()
-    jpeg = io.BytesIO()
-    picture.save(jpeg, "JPEG", quality=JPEG_QUALITY, comment=b"")
-    return jpeg.getvalue()
+    # OpenCV lets other threads run while it encodes.
+    bgr = np.frombuffer(picture.tobytes("raw", "BGR"), np.uint8).reshape(*picture.size, 3)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
 
 
 Appending = AbstractContextManager[Callable[[bytes], Extent]]
@@ -88,30 +92,57 @@ def _writer(
 ) -> Iterator[Callable[[bytes], Extent]]:
     """Appends encoded samples. `entry` gives FFCV's index entry for one that starts at a byte.
 
-    This drives FFCV's writer in the calling process: its own worker pool hangs on any
-    exception, cannot skip a sample, and lays the file out differently every time.
+    FFCV writes only the header. Its worker pool hangs on any exception, cannot skip a sample and
+    lays the file out differently every time, and its allocator's memory grows with each sample.
     """
     writer = DatasetWriter(str(path), {name: field}, page_size=MIN_PAGE_SIZE)
-    writer.num_samples = max(at_most, 1)
+    writer.num_samples = 1
     writer.prepare()
-    allocator = MemoryAllocator(str(path), writer.data_region_start, writer.page_size)
+    writer.metadata_sm.close()
+    writer.metadata_sm.unlink()
+    index_end = writer.metadata_start + at_most * writer.metadata_type.itemsize
+    end, count = index_end + -index_end % MIN_PAGE_SIZE, 0
+    row = np.zeros(1, writer.metadata_type)
+    with (
+        path.open("r+b") as index,
+        path.open("r+b") as data,
+        tempfile.TemporaryFile(dir=path.parent) as allocations,
+    ):
+        index.seek(writer.metadata_start)
+        data.seek(end)
 
-    def append(encoded: bytes) -> Extent:
-        sample = len(allocator.allocations)
-        allocator.set_current_sample(sample)
-        start, space = allocator.malloc(len(encoded))
-        space[:] = np.frombuffer(encoded, np.uint8)
-        np.frombuffer(writer.metadata_sm.buf, writer.metadata_type)[sample] = (entry(start),)
-        return Extent(int(start), len(encoded), zlib.crc32(encoded))
+        def append(encoded: bytes) -> Extent:
+            nonlocal end, count
+            if count >= at_most or len(encoded) > MAX_SAMPLE_BYTES:
+                raise ValueError(f"{path} has no room for sample {count}")
+            if len(encoded) > (room := -end % MIN_PAGE_SIZE):  # no sample may cross a page
+                end = data.seek(end + room)
+            extent = Extent(end, len(encoded), zlib.crc32(encoded))
+            row[0] = (entry(end),)
+            index.write(row.tobytes())
+            allocations.write(_ALLOCATION.pack(count, end, len(encoded)))
+            end, count = end + data.write(encoded), count + 1
+            return extent
 
-    try:
-        with allocator:
-            yield append
-        writer.header["num_samples"] = len(allocator.allocations)
-        writer.finalize(allocator.allocations)
-    finally:
-        writer.metadata_sm.close()
-        writer.metadata_sm.unlink()
+        yield append
+        allocations.seek(0)
+        shutil.copyfileobj(allocations, data)
+        writer.header["num_samples"], writer.header["alloc_table_ptr"] = count, end
+        index.seek(0)
+        index.write(writer.header.tobytes())
+
+
+class _LeanIndex(OSCacheManager):
+    """Leaves out what only `os_cache=False` reads: a gigabyte of objects a million samples."""
+
+    def __init__(self, reader: Any) -> None:
+        table = reader.alloc_table
+        order = np.argsort(table["ptr"], kind="stable")
+        self.reader, self.ptrs, self.sizes = reader, table["ptr"][order], table["size"][order]
+        self.context = OSCacheContext(self)
+
+
+loader.OSCacheManager = _LeanIndex
 
 
 class _Pass(epoch_iterator.EpochIterator):
@@ -144,7 +175,7 @@ class PayloadLoader:
             else {"regions": [NDArrayDecoder()]}
         )
         with _keeping_torch_threads():
-            self._loader = Loader(
+            self._loader = loader.Loader(
                 str(path),
                 batch,
                 num_workers=min(threads, numba.config.NUMBA_NUM_THREADS),  # more raises
@@ -153,9 +184,6 @@ class PayloadLoader:
                 indices=[0],  # the order comes from `batches`
                 pipelines=pipeline,
             )
-        # Hundreds of bytes a sample, in Python objects that only `os_cache=False` reads.
-        for index in ("ptr_to_size", "sample_to_pages", "page_to_samples"):
-            getattr(self._loader.memory_manager, index).clear()
 
     def batches(self, ids: Iterable[np.ndarray]) -> Generator[torch.Tensor, None, None]:
         """uint8 [batch, size, size, 3] or fp16 [batch, regions, width] for each array of ids.

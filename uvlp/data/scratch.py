@@ -17,3 +17,13 @@ def packed(text: str) -> bytes:
 
 def unpacked(blob: bytes) -> str:
     return blob.decode(errors="surrogatepass")
+
+
+class NameSet:
+    def __init__(self) -> None:
+        self._names = scratch_database("CREATE TABLE names (name PRIMARY KEY) WITHOUT ROWID;")
+
+    def add(self, name: str) -> bool:
+        """Whether it is new."""
+        added = self._names.execute("INSERT OR IGNORE INTO names VALUES (?)", (packed(name),))
+        return added.rowcount == 1

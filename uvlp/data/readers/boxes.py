@@ -1,180 +1,135 @@
-"""Boxes, from our JSON lines or from COCO's instances file."""
+"""A file of boxes, in any format, as records: in 0..1, and with each object's role."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from statistics import mode
 
-from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
-from pydantic.dataclasses import dataclass as checked
+from uvlp.data.readers.box_formats import read_entries
+from uvlp.data.readers.conventions import Convention, convention_of
+from uvlp.data.readers.entries import Corners, Entry, Reading
+from uvlp.data.readers.vinvl import SizeOf
+from uvlp.data.records import Box, Object, Record, Role, area
+from uvlp.data.skips import Faulty, Misfits, Skips
+from uvlp.errors import UserError
 
-from uvlp.data.readers.lines import format_suffix, open_text, read_lines
-from uvlp.data.records import Object, Record, Role, area, seen_through
-from uvlp.data.skips import Faulty, Skips
-from uvlp.errors import UserError, explain
+__all__ = ["Corners", "DetectionFilter", "Reading", "read_boxes"]
 
-MAX_OBJECTS = 10_000
-OVERHANG = 0.1  # detectors overshoot the edge a little; further out, the box is of another picture
-
-
-def _plain_words(text: str) -> str:
-    if not any(map(str.isalnum, text)):
-        raise ValueError("must hold a word")
-    # Two spellings of one tag would not know that they are rivals.
-    return " ".join(unicodedata.normalize("NFKC", text).lower().replace("_", " ").split()).rstrip(
-        "."
-    )
-
-
-Words = Annotated[str, Field(max_length=200), AfterValidator(_plain_words)]
-Side = Annotated[FiniteFloat, Field(gt=0)]
-Corners = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
-Score = Annotated[float, Field(ge=0, le=1)]
-
-
-class _Object(BaseModel):
-    tag: Words
-    box: Corners
-    score: Score | None = None
-    attributes: list[Words] | None = None
-    crowd: bool = False
-
-
-class _Line(BaseModel):
-    image: str
-    width: Side
-    height: Side
-    objects: Annotated[list[_Object], Field(max_length=MAX_OBJECTS)]
-
-
-@checked(slots=True)
-class _CocoImage:
-    id: int | str
-    file_name: str
-    width: float
-    height: float
-
-
-@checked(slots=True)
-class _CocoAnnotation:
-    image_id: int | str
-    category_id: int | str
-    bbox: tuple[float, float, float, float]  # x, y, width, height
-    iscrowd: bool = False
-    score: float | None = None
-
-
-@checked(slots=True)
-class _CocoCategory:
-    id: int | str
-    name: str
-
-
-class _Coco(BaseModel):
-    images: list[_CocoImage]
-    annotations: list[_CocoAnnotation]
-    categories: list[_CocoCategory]
+MIN_SCORE = 0.4
+# The start of a file decides its convention; it is held in memory, with its features.
+DECIDING_ENTRIES, DECIDING_BOXES = 500, 3000
 
 
 @dataclass(frozen=True)
 class DetectionFilter:
     """Which of a detector's boxes are believed. Boxes with no score are all believed."""
 
-    min_score: float = 0.4
-    """Boxes with a lower score are doubtful."""
+    min_score: float | None = None
+    """Boxes with a lower score are doubtful. By default the line's own `min_score`, or else 0.4."""
     nms_iou: float = 0.5
     """A box that overlaps a better one of its class by more than this is doubtful."""
 
-    def doubtful(self, objects: list[_Object]) -> set[int]:
+    def __post_init__(self) -> None:
+        if not (0 <= (self.min_score or 0) <= 1 and 0 <= self.nms_iou <= 1):
+            raise UserError("--min-score and --nms-iou must be from 0 to 1")
+
+    def doubtful(self, entry: Entry, boxes: list[Box]) -> set[int]:
+        objects = entry.objects
+        floor = next(x for x in (self.min_score, entry.min_score, MIN_SCORE) if x is not None)
         scores = {n: item.score for n, item in enumerate(objects) if item.score is not None}
-        confident = [n for n, score in scores.items() if score >= self.min_score]
+        confident = [n for n, score in scores.items() if score >= floor]
         classes = {objects[n].tag: n for n in confident}
         if len(classes) < len(confident):
             import torch  # seconds of start-up that people's labels never need
-            from torchvision.ops import batched_nms
+            from torchvision.ops import nms
 
-            survivors = batched_nms(
-                torch.tensor([objects[n].box for n in confident]),
-                torch.tensor([scores[n] for n in confident]),
-                torch.tensor([classes[objects[n].tag] for n in confident]),
+            # Each class is moved clear of the others. `batched_nms` takes many times as long.
+            moved = [[edge + 2 * classes[objects[n].tag] for edge in boxes[n]] for n in confident]
+            survivors = nms(
+                torch.tensor(moved, dtype=torch.float64),
+                torch.tensor([scores[n] for n in confident], dtype=torch.float64),
                 self.nms_iou,
             )
             confident = [confident[n] for n in survivors.tolist()]
         return scores.keys() - confident
 
 
-def _check_convention(line: _Line) -> None:
-    for item in line.objects:
-        x0, y0, x1, y1 = item.box
-        box = f"{item.tag} {list(item.box)}"
-        if x1 < x0 or y1 < y0:
-            raise Faulty("a box ends before it starts", f"{box}; give x0, y0, x1, y1, not a size")
-        reach = (-x0 / line.width, -y0 / line.height, x1 / line.width - 1, y1 / line.height - 1)
-        if max(reach) > OVERHANG:
-            size = f"{line.width:g} x {line.height:g}"
-            raise Faulty("a box lies outside its picture", f"{box} in {size}; check the size")
-    if line.objects and max(line.width, line.height) > 2:  # noqa: SIM102
-        if all(max(item.box) <= 1 + OVERHANG for item in line.objects):
-            raise Faulty("boxes are in 0..1", "multiply them by the width and height")
-
-
-def _record(line: _Line, place: str, believed: DetectionFilter, skips: Skips) -> Record:
-    _check_convention(line)
-    doubtful = believed.doubtful(line.objects)
+def _record(entry: Entry, boxes: list[Box], believed: DetectionFilter, skips: Skips) -> Record:
+    doubtful = believed.doubtful(entry, boxes)
     objects = []
-    for n, item in enumerate(line.objects):
-        box = seen_through(item.box, (0, 0, line.width, line.height))
-        if area(box) == 0:
-            skips.note(place, "one box with no area", f"{item.tag} {list(item.box)}")
+    for n, (item, (x0, y0, x1, y1)) in enumerate(zip(entry.objects, boxes, strict=True)):
+        box = (max(x0, 0.0), max(y0, 0.0), min(x1, 1.0), min(y1, 1.0))
+        if box[2] <= box[0] or area(box) <= 0:
+            skips.note(entry.place, "one box with no area", f"{item.tag} {list(item.numbers)}")
             continue
-        role = Role.CROWD if item.crowd else Role.DOUBTFUL if n in doubtful else Role.CLEAR
-        objects.append(Object(item.tag, box, role, tuple(dict.fromkeys(item.attributes or ()))))
-    return Record(line.image, line.width, line.height, objects, place)
+        is_doubtful = n in doubtful or not item.tag
+        role = Role.CROWD if item.crowd else Role.DOUBTFUL if is_doubtful else Role.CLEAR
+        attributes = tuple(dict.fromkeys(item.attributes))
+        score = 1.0 if item.score is None else item.score
+        objects.append(Object(item.tag, box, role, attributes, "", score, item.feature))
+    extractor = entry.extractor if any(item.feature for item in objects) else ""
+    return Record(entry.image, entry.width, entry.height, objects, entry.place, extractor)
 
 
-def _coco_lines(path: Path, skips: Skips) -> Iterator[tuple[str, dict[str, object]]]:
-    try:
-        with open_text(path) as file:
-            coco = _Coco.model_validate_json(file.read())
-    except ValidationError as error:
-        raise UserError(
-            f"{path} is not a COCO instances file ({explain(error)}); "
-            "a file of one JSON object a line must be named .jsonl"
-        ) from None
-    tags = {str(category.id): category.name for category in coco.categories}
-    objects = defaultdict(list)
-    for item in coco.annotations:
-        if str(item.category_id) not in tags:
-            raise UserError(f"{path}: category {item.category_id} is used; add it to `categories`")
-        x, y, width, height = item.bbox
-        tag, box = tags[str(item.category_id)], (x, y, x + width, y + height)
-        objects[str(item.image_id)].append(
-            {"tag": tag, "box": box, "score": item.score, "crowd": item.iscrowd}
+def _start(entries: Iterator[Entry]) -> list[Entry]:
+    start, boxes = [], 0
+    for entry in entries:
+        start.append(entry)
+        boxes += len(entry.objects)
+        if len(start) >= DECIDING_ENTRIES or boxes >= DECIDING_BOXES:
+            break
+    return start
+
+
+def _check_features(entry: Entry, usual: tuple[str, int]) -> None:
+    """A field that is cut at the end of a number still decodes, to narrower features."""
+    lengths = {len(item.feature) for item in entry.objects}
+    if any(lengths) and entry.extractor == usual[0]:
+        lengths.add(usual[1])
+    if len(lengths) > 1:
+        raise Faulty(
+            "features of another width",
+            f"the last column's features are {min(lengths) // 2:,} and {max(lengths) // 2:,} wide",
         )
-    if len({str(image.id) for image in coco.images}) < len(coco.images):
-        raise UserError(f"{path}: two images share an id; give each its own")
-    for image in coco.images:
-        size = {"width": image.width, "height": image.height}
-        line = {"image": image.file_name, **size, "objects": objects.pop(str(image.id), [])}
-        yield f"{path}, image {image.id}", line
-    for image_id in objects:
-        skips.fault(f"{path}, image {image_id}", Faulty("boxes of an id that `images` lacks"))
 
 
-def read_boxes(path: Path, believed: DetectionFilter, skips: Skips) -> Iterator[Record]:
-    """Every sound record, with its boxes in 0..1. The others go to `skips`."""
-    is_coco = format_suffix(path) == ".json"
-    for place, raw in _coco_lines(path, skips) if is_coco else read_lines(path, skips):
+def _usual_features(entries: list[Entry]) -> tuple[str, int]:
+    """The commonest extractor and length. Of equals the longest, as the other may be cut."""
+    kinds = [(entry.extractor, len(item.feature)) for entry in entries for item in entry.objects]
+    return mode(sorted((kind for kind in kinds if kind[1]), reverse=True) or [("", 0)])
+
+
+def _corrections(convention: Convention, expected: str) -> list[str]:
+    layout = [f"boxes read as {convention.layout}, which alone fits their file"]
+    shares = ["boxes read as shares of the picture, as their whole file is in 0..1"]
+    return layout * (convention.layout != expected) + shares * convention.in_shares
+
+
+def read_boxes(
+    path: Path,
+    believed: DetectionFilter,
+    skips: Skips,
+    reading: Reading = Reading(),  # noqa: B008
+    size_of: SizeOf | None = None,
+) -> Iterator[Record]:
+    """Every sound record. The others go to `skips`.
+
+    `size_of` measures a picture by its name, for a format that gives no sizes.
+    """
+    entries, usual = read_entries(path, reading, skips, size_of)
+    start = _start(entries)
+    convention, features = convention_of(start, usual, reading.layout), _usual_features(start)
+    corrections = _corrections(convention, reading.layout or usual)
+    misfits = Misfits(path, reading.max_misfits, "mend the file's sizes or its --layout")
+    for entry in chain(start, entries):
         try:
-            line = (
-                _Line.model_validate_json(raw)
-                if isinstance(raw, str)
-                else _Line.model_validate(raw)
-            )
-            yield _record(line, place, believed, skips)
-        except ValidationError as error:
-            skips.fault(place, Faulty("not a record of boxes", explain(error)))
+            _check_features(entry, features)
+            with misfits.judging(entry.place):
+                boxes = convention.sound_boxes(entry)
         except Faulty as error:
-            skips.fault(place, error)
+            skips.fault(entry.place, error)
+        else:
+            skips.corrected.update(corrections)
+            yield _record(entry, boxes, believed, skips)
+    misfits.refuse_if_many()

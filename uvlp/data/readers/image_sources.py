@@ -14,7 +14,7 @@ from uvlp.data.scratch import packed, scratch_database, unpacked
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
-__all__ = ["ImageSources", "PictureFile"]
+__all__ = ["Ambiguous", "ImageSources", "PictureFile"]
 
 COCO_DIGITS = 12
 # `below` is the path below the source and `backwards` the whole path reversed, so that an index
@@ -22,7 +22,8 @@ COCO_DIGITS = 12
 _SCHEMA = """
 CREATE TABLE pictures (
     number INTEGER PRIMARY KEY, below, suffix, path, member,
-    start, length, sidecar_start, sidecar_length, backwards, UNIQUE (backwards, path, start)
+    start, length, sidecar_start, sidecar_length, backwards, source,
+    UNIQUE (backwards, path, start)
 );
 """
 
@@ -57,6 +58,10 @@ def _walk(folder: Path) -> Iterator[str]:
         )
 
 
+class Ambiguous(Faulty):
+    pass
+
+
 class ImageSources:
     """A name is a path below a source, or else the end of exactly one picture's path.
 
@@ -67,18 +72,18 @@ class ImageSources:
         self._index, self._lock = scratch_database(_SCHEMA), threading.Lock()
         self._digest, self._count = hashlib.sha256(), 0
         self.faults: list[tuple[str, Faulty]] = []
-        for source in dict.fromkeys(path.parent.resolve() / path.name for path in sources):
-            self._add_source(source)
+        for number, source in enumerate(sources):
+            self._add_source(source.parent.resolve() / source.name, number)
+        self._first_fault = "".join(f"; {file}: {error.reason}" for file, error in self.faults[:1])
         if not self._count:
-            cut = "".join(f"; {place}: {error.reason}" for place, error in self.faults[:1])
             raise UserError(
-                f"no pictures in {', '.join(map(str, sources))}{cut}; they must end in one of "
-                f"{' '.join(sorted(SUFFIXES))}, and may lie in uncompressed .tar files"
+                f"no pictures in {', '.join(map(str, sources))}{self._first_fault}; they must "
+                f"end in one of {' '.join(sorted(SUFFIXES))}, and may lie in uncompressed tars"
             )
         self._index.execute("CREATE INDEX by_below ON pictures (below)")
         self.fingerprint = self._digest.hexdigest()[:16]
 
-    def _add_source(self, source: Path) -> None:
+    def _add_source(self, source: Path, number: int) -> None:
         if source.is_dir():
             root = source.resolve()
             files = _walk(root)
@@ -97,22 +102,28 @@ class ImageSources:
                 self._digest.update(packed(f"{below}\0{status.st_size} {status.st_mtime_ns}\0"))
                 if _is_tar(file):
                     for member, span, sidecar in pictures_in(Path(file)):
-                        self._add(f"{below}/{member}", file, member, span, sidecar)
+                        self._add(number, f"{below}/{member}", file, member, span, sidecar)
                 else:
-                    self._add(below, file)
+                    self._add(number, below, file)
             except OSError as error:
                 self.faults.append((file, Faulty("not a readable file", str(error))))
             except Faulty as error:
                 self.faults.append((file, error))
 
     def _add(
-        self, below: str, path: str, member: str = "", span: Span = (0, 0), sidecar: Span = (0, 0)
+        self,
+        source: int,
+        below: str,
+        path: str,
+        member: str = "",
+        span: Span = (0, 0),
+        sidecar: Span = (0, 0),
     ) -> None:
         whole, _ = _stem_and_suffix(f"{path}/{member}")
         where = (packed(path), packed(member), *span, *sidecar)
         self._count += self._index.execute(  # sources may overlap
-            "INSERT OR IGNORE INTO pictures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (self._count, *_stem_and_suffix(below), *where, whole[::-1]),
+            "INSERT OR IGNORE INTO pictures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (self._count, *_stem_and_suffix(below), *where, whole[::-1], source),
         ).rowcount
 
     def _select(self, condition: str, *values: object) -> list[Any]:
@@ -120,17 +131,18 @@ class ImageSources:
             query = f"SELECT * FROM pictures WHERE {condition} LIMIT 2"
             return self._index.execute(query, values).fetchall()
 
-    def _fitting(self, name: str) -> list[Any]:
+    def _fitting(self, name: str, source: int | None = None) -> list[Any]:
         stem, suffix = _stem_and_suffix(name)
+        also = "? IN ('', suffix) AND source = coalesce(?, source)"
 
         def ending_in(end: bytes) -> list[Any]:
             first = end[::-1]
             last = first[:-1] + bytes([first[-1] + 1])
-            ends = "backwards >= ? AND backwards < ? AND ? IN ('', suffix)"
-            return self._select(ends, first, last, suffix)
+            ends = f"backwards >= ? AND backwards < ? AND {also}"
+            return self._select(ends, first, last, suffix, source)
 
         column, key = ("backwards", stem[::-1]) if stem.startswith(b"/") else ("below", stem)
-        rows = self._select(f"{column} = ? AND ? IN ('', suffix)", key, suffix)
+        rows = self._select(f"{column} = ? AND {also}", key, suffix, source)
         rows = rows or ending_in(b"/" + stem.lstrip(b"/"))
         if not rows and not suffix and stem.isdigit():  # 9 for COCO_train2014_000000000009.jpg
             rows = ending_in(b"/" + stem.zfill(COCO_DIGITS))
@@ -138,7 +150,7 @@ class ImageSources:
         return rows
 
     def _picture(self, row: Any) -> PictureFile:
-        number, below, suffix, path, member, *spans, backwards = row
+        number, below, suffix, path, member, *spans, backwards, _ = row
         name, whole = unpacked(below) + suffix, unpacked(backwards[::-1]) + suffix
         while name != whole and [found[0] for found in self._fitting(name)] != [number]:
             start = whole.rfind("/", 0, max(len(whole) - len(name) - 1, 0))
@@ -160,10 +172,12 @@ class ImageSources:
             )
         return map(self.__getitem__, range(self._count))
 
-    def find(self, name: str) -> PictureFile:
-        files = [self._picture(row) for row in self._fitting(name)]
+    def find(self, name: str, source: int | None = None) -> PictureFile:
+        """`source` is the place among the sources of the only one to look in."""
+        files = [self._picture(row) for row in self._fitting(name, source)]
         if not files:
-            raise Faulty("no such picture", f"{name}; names are paths below the image folder")
+            hint = self._first_fault or "; names are paths below the image folder"
+            raise Faulty("no such picture", name + hint)
         if len(files) > 1:
-            raise Faulty("the name fits several pictures", f"{files[0]} and {files[1]}")
+            raise Ambiguous("the name fits several pictures", f"{files[0]} and {files[1]}")
         return files[0]

@@ -3,6 +3,8 @@
 import io
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +78,38 @@ def upright_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
+@contextmanager
+def _opened(file: Path | PictureFile) -> Iterator[Image.Image]:
+    try:
+        with Image.open(_source(file), formats=FORMATS) as picture:
+            yield picture
+    except Image.DecompressionBombError as error:
+        raise Faulty("too many pixels", str(error)) from None
+    except Image.UnidentifiedImageError:
+        raise Faulty("not a readable picture", "it is empty, or of no known format") from None
+    except Faulty:
+        raise
+    except Exception as error:  # Pillow's decoders raise all kinds
+        raise Faulty("not a readable picture", str(error)) from None
+
+
+def _upright_size(picture: Image.Image) -> tuple[int, int]:
+    width, height = picture.size
+    # Pillow turns a TIFF by itself, and reports the turned size.
+    is_turned = _orientation(picture) in _QUARTER_TURNS and picture.format != "TIFF"
+    return (height, width) if is_turned else (width, height)
+
+
+def upright_size(file: Path | PictureFile) -> tuple[int, int]:
+    with _opened(file) as picture:
+        return _upright_size(picture)
+
+
+def lies_on_its_side(file: Path | PictureFile) -> bool:
+    with _opened(file) as picture:
+        return _orientation(picture) in _QUARTER_TURNS
+
+
 def read_picture(
     file: Path | PictureFile, at_least: int | None = None
 ) -> tuple[Image.Image, tuple[int, int]]:
@@ -83,22 +117,11 @@ def read_picture(
 
     With `at_least`, a large JPEG is decoded at a fraction of its size, with no side under that.
     """
-    try:
-        with Image.open(_source(file), formats=FORMATS) as picture:
-            width, height = picture.size
-            if at_least:
-                picture.draft(None, (at_least, at_least))
-            # Pillow turns a TIFF by itself, and reports the turned size.
-            turned = _orientation(picture) in _QUARTER_TURNS
-            if turned and picture.format != "TIFF":
-                width, height = height, width
-            return upright_rgb(picture), (width, height)
-    except Image.DecompressionBombError as error:
-        raise Faulty("too many pixels", str(error)) from None
-    except Faulty:
-        raise
-    except Exception as error:  # Pillow's decoders raise all kinds
-        raise Faulty("not a readable picture", str(error)) from None
+    with _opened(file) as picture:
+        size = _upright_size(picture)
+        if at_least:
+            picture.draft(None, (at_least, at_least))
+        return upright_rgb(picture), size
 
 
 def square(picture: Image.Image, window: Box, size: int) -> Image.Image:

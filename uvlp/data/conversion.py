@@ -1,0 +1,82 @@
+"""One picture and its record as a store holds them: square, and with boxes known to be its own."""
+
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch.nn import functional
+
+from uvlp.data import beton
+from uvlp.data.colours import coloured
+from uvlp.data.readers.img2dataset import original_size, unpadded
+from uvlp.data.readers.pictures import PictureFile, lies_on_its_side, read_picture, upright_size
+from uvlp.data.records import WHOLE_PICTURE, Box, Fit, Record, cropped, fit_window, in_pixels
+from uvlp.data.skips import Faulty, Misfit
+
+ASPECT_TOLERANCE = 0.02  # a resized copy keeps its boxes; a turned, padded or cropped one does not
+
+
+class Converted(NamedTuple):
+    record: Record
+    encoded: bytes = b""
+    correction: str = ""
+
+
+def quick_square(picture: Image.Image, window: Box, size: int) -> Image.Image:
+    """The filter of `pictures.square`, in torch's vectorised code: several times faster."""
+    if window != WHOLE_PICTURE:
+        left, top, right, bottom = in_pixels(window, *picture.size)
+        x, y = round(left), round(top)
+        picture = picture.crop((x, y, x + round(right - left), y + round(bottom - top)))
+    # Four channels are what both libraries work in.
+    pixels = torch.frombuffer(bytearray(picture.tobytes("raw", "RGBX")), dtype=torch.uint8)
+    pixels = pixels.view(1, picture.height, picture.width, 4).permute(0, 3, 1, 2)
+    pixels = functional.interpolate(pixels, (size, size), mode="bicubic", antialias=True)
+    rows = pixels.permute(0, 2, 3, 1).contiguous().numpy()
+    return Image.frombytes("RGB", (size, size), rows.data, "raw", "RGBX")
+
+
+def _same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
+    stretch = (size[0] / size[1]) / (other[0] / other[1])
+    return abs(stretch - 1) <= ASPECT_TOLERANCE + 1 / min(size)
+
+
+def size_for_boxes(file: PictureFile) -> tuple[int, int]:
+    """The size to assume for boxes that come with none."""
+    size, original = upright_size(file), original_size(file)
+    if original and original != size:
+        raise Faulty(
+            "the boxes may be for the picture before it was resized",
+            f"{file} was {original[0]} x {original[1]}; give the boxes' sizes in a .hw.tsv",
+        )
+    return size
+
+
+def _without_padding(file: PictureFile, record: Record, size: tuple[int, int]) -> Image.Image:
+    """For a picture that is not of its record's shape, which only padding excuses."""
+    drawn_on, original = (record.width, record.height), original_size(file)
+    if original and _same_shape(original, drawn_on):  # noqa: SIM102
+        if picture := unpadded(read_picture(file)[0], original):
+            return picture
+    detail = (
+        f"{record.image} is {size[0]} x {size[1]} when upright, but its record says "
+        f"{record.width:g} x {record.height:g}; give boxes in pixels of the upright picture"
+    )
+    if _same_shape(size, drawn_on[::-1]) and lies_on_its_side(file):
+        raise Faulty("the record ignores the picture's EXIF rotation", detail)
+    raise Misfit("the boxes are for a picture of another shape", detail)
+
+
+def convert(file: PictureFile, record: Record, size: int, fit: Fit) -> Converted:
+    picture, upright = read_picture(file, at_least=size)
+    correction = ""
+    if not _same_shape(upright, (record.width, record.height)):
+        picture = _without_padding(file, record, upright)
+        upright, correction = picture.size, "img2dataset's padding cut off the picture"
+    elif upright != (record.width, record.height):
+        correction = "boxes scaled to a resized copy of their picture"
+    window = fit_window(*upright, fit)
+    seen = quick_square(picture, window, size)
+    objects = record.objects if window == WHOLE_PICTURE else cropped(record.objects, window)
+    record = record._replace(width=upright[0], height=upright[1], objects=coloured(objects, seen))
+    return Converted(record, beton.encode(seen), correction)

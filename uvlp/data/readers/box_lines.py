@@ -1,0 +1,58 @@
+"""Our own format of boxes: a JSON object a line, as `uvlp detect` writes it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from uvlp.data.readers.entries import (
+    MAX_OBJECTS,
+    Corners,
+    Detection,
+    Entry,
+    Reading,
+    Score,
+    Side,
+    Words,
+    decoded,
+    in_half_precision,
+)
+from uvlp.data.skips import Faulty
+from uvlp.errors import UserError
+
+
+class _Object(BaseModel):
+    tag: Annotated[Words | Literal[""], Field(union_mode="left_to_right")]
+    box: Corners
+    score: Score | None = None
+    attributes: list[Words] | None = None
+    crowd: bool = False
+    feature: str | None = None
+
+
+class _Line(BaseModel):
+    image: str
+    width: Side
+    height: Side
+    objects: Annotated[list[_Object], Field(max_length=MAX_OBJECTS)]
+    min_score: Score | None = None
+    extractor: str | None = None
+
+
+def parse_line(text: str, place: str, reading: Reading) -> Entry:
+    line, objects = _Line.model_validate_json(text), []
+    extractor = line.extractor or reading.extractor or ""
+    for number, item in enumerate(line.objects):
+        if not (item.tag or item.feature):
+            raise Faulty("not a record of boxes", f"objects.{number}.tag: must hold a word")
+        feature = b""
+        if item.feature and reading.features:
+            if not extractor:
+                raise UserError(
+                    f'{place} has features but no "extractor" to say what made them; '
+                    "name it with --extractor, or pass --no-features"
+                )
+            where = f"objects.{number}.feature"
+            feature = in_half_precision(decoded(item.feature, "<f2", where), where).tobytes()
+        attributes = tuple(item.attributes or ())
+        objects.append(Detection(item.tag, item.box, item.score, attributes, item.crowd, feature))
+    return Entry(line.image, line.width, line.height, objects, place, extractor, line.min_score)
