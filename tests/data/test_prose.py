@@ -112,6 +112,10 @@ def test_captions_are_never_joined(style, seed, count):
     assert not prose.is_wrapped("\n".join(STYLES[style](rng) for _ in range(count)))
 
 
+def test_one_stop_among_a_few_captions_joins_none():
+    assert not prose.is_wrapped("a dog on a bench. It sleeps\na cat in a tree by a wall\na red bus")
+
+
 def test_the_layout_overrides_the_verdict(read):
     paragraphs = book(Random(0))
     text = wrapped(paragraphs, 60, "\n")

@@ -87,6 +87,8 @@ TEXT_FORMATS = {
     "header.tsv": bare([("Caption", "URL"), *ROWS]),
     "own-header.tsv": bare([("what it shows", "link"), *ROWS]),
     "joined.tsv": bare([("text", "url"), *ROWS[:2], ("text", "url"), *ROWS[2:]]),
+    "titled.tsv": bare([("Captions of May", ""), *ROWS]),
+    "commas.tsv": quoted(ROWS),
     "misnamed.txt": bare([("caption", "url"), *ROWS]),
     "one-column.txt": "\n".join(["caption", *CAPTIONS]),
     "spreadsheet.tsv": quoted(ROWS, delimiter="\t"),
@@ -198,11 +200,12 @@ def test_a_cut_tar_keeps_its_earlier_samples(tmp_path, cut):
         ("a.json", TEXT_FORMATS["coco.json"][:-30], "not whole JSON"),
         ("a.json", json.dumps({"annotations": [{"bbox": [1, 2, 3, 4]}]}), "no column.*bbox"),
         ("a.parquet", as_parquet(RECORDS)[:-9], "not whole Parquet"),
+        ("a.txt", "", "a.txt: an empty file"),
         ("a.tar", "<html>", "cut short or damaged"),
         ("a.tsv", "\n".join(URLS), "no column that is plainly text"),
         ("a.tsv", bare(ROWS).encode("utf-16"), "save the file as UTF-8"),
     ],
-    ids=["page", "cut-json", "instances", "cut-parquet", "no-tar", "urls", "utf-16"],
+    ids=["page", "cut-json", "instances", "cut-parquet", "empty", "no-tar", "urls", "utf-16"],
 )
 def test_wrong_input_is_refused(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):

@@ -60,12 +60,16 @@ def _shape(head: Block, delimiter: str) -> tuple[list[Row], int]:
     return rows, max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def likeliest_delimiter(head: Block, delimiters: str) -> str:
+def likeliest_delimiter(head: Block, by_tabs: bool) -> str:
+    """Commas in what should be TSV are the captions' own, unless they part off a URL."""
+
     def even_rows(delimiter: str) -> int:
         rows, width = _shape(head, delimiter)
         return sum(len(cells) == width > 1 for _, cells in rows)
 
-    return max(delimiters, key=even_rows)
+    if by_tabs:
+        return next((mark for mark in "\t;," if has_url_column(head, mark)), "\t")
+    return max(",;\t|", key=even_rows)
 
 
 def has_url_column(head: Block, delimiter: str) -> bool:
@@ -77,12 +81,13 @@ def has_url_column(head: Block, delimiter: str) -> bool:
 
 
 def _header(rows: list[Row], asked: Sequence[str]) -> Row | None:
-    """A row of short names: known ones, or above columns of another kind."""
+    """A row of short names: known ones, or above columns of another kind. Titles name none."""
     known = USUAL_NAMES | {plain_name(name) for name in asked if not name.isdigit()}
+    title: Row | None = None
     for number, cells in rows[:MAX_TITLE_ROWS]:
         kinds = [kind_of(cell) for cell in cells]
         if "url" in kinds or "number" in kinds:
-            break
+            return title
         if known & {*map(plain_name, cells)}:
             return number, cells
         below = [
@@ -94,6 +99,7 @@ def _header(rows: list[Row], asked: Sequence[str]) -> Row | None:
             return (number, cells) if all(len(cell.split()) <= 3 for cell in cells) else None
         if len(cells) == 1:
             break
+        title = (number, []) if "url" in below else None
     return None
 
 
@@ -117,7 +123,7 @@ def delimited_pieces(
         name = str(path)
         for number, cells in _rows(chain([head], blocks), delimiter):
             place = f"{name}:{number}"
-            if number < header_line:
+            if number <= header_line and cells != header:
                 yield place, Dropped("a row above the header", cells[0])
             elif len(cells) < width or any(map(str.strip, cells[width:])):
                 uneven = Faulty("a row of another width", f"{len(cells)} cells, not {width}")

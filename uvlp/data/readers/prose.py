@@ -78,6 +78,7 @@ def is_wrapped(text: str) -> bool:
         at_margin >= 0.25 * sum(len(line.text) for line in lines)
         and at_margin >= 0.6 * sum(len(a.text) for a, _ in run_ons)
         and at_margin <= stops * MAX_CHARACTERS_A_STOP
+        and (stops >= 3 or not lines[0].text[0].islower())
     )
 
 

@@ -1,30 +1,51 @@
-"""Knows a sentence that came before, from hashes that are kept on disk."""
+"""Drops sentences that came before. Text and hashes wait on disk, so memory stays nearly flat."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from hashlib import blake2b
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
-from uvlp.data.scratch import scratch_database
+import numpy as np
+
+from uvlp.data.readers.sentences import Batch
+from uvlp.data.skips import Skips
+
+BUCKETS = 128  # equal hashes share a bucket, and one bucket at a time is in memory
 
 
-def _hash(sentence: str) -> int:
-    digest = blake2b(sentence.casefold().encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+def _firsts(buckets: Sequence[IO[bytes]], count: int) -> np.ndarray:
+    """For each sentence, whether it is the first with its hash."""
+    is_first = np.zeros(count, bool)
+    for bucket in buckets:
+        bucket.seek(0)
+        hashes, numbers = np.frombuffer(bucket.read(), ">u8").reshape(-1, 2).T
+        is_first[numbers[np.unique(hashes, return_index=True)[1]]] = True
+    return is_first
 
 
-class Repeats:
-    def __init__(self) -> None:
-        self._database = scratch_database("CREATE TABLE seen (hash INTEGER PRIMARY KEY)")
-
-    def among(self, sentences: Sequence[str]) -> list[bool]:
-        """For each, whether it was given before, in this call or an earlier one."""
-        hashes = list(map(_hash, sentences))
-        inserted = self._database.execute(
-            "INSERT OR IGNORE INTO seen SELECT value FROM json_each(?) RETURNING hash",
-            [json.dumps(sorted(hashes))],  # in order, they visit each page of the table once
+def without_repeats(batches: Iterable[Batch], scratch: Path, skips: Skips) -> Iterator[Batch]:
+    with ExitStack() as stack:
+        waiting, *buckets = (
+            stack.enter_context(TemporaryFile(dir=scratch)) for _ in range(1 + BUCKETS)
         )
-        new = {value: False for (value,) in inserted}
-        return [new.pop(value, True) for value in hashes]
-
-    def close(self) -> None:
-        self._database.close()
+        count = 0
+        for batch in batches:
+            fields = str(batch.file), batch.read_as, batch.sentences, batch.places
+            waiting.write(f"{json.dumps(fields)}\n".encode())
+            for sentence in batch.sentences:
+                digest = blake2b(sentence.casefold().encode(), digest_size=8).digest()
+                buckets[digest[0] % BUCKETS].write(digest + count.to_bytes(8))
+                count += 1
+        is_first = iter(_firsts(buckets, count))
+        waiting.seek(0)
+        for file, read_as, sentences, places in map(json.loads, waiting):
+            batch = Batch(Path(file), read_as)
+            for sentence, place in zip(sentences, places, strict=True):
+                if next(is_first):
+                    batch.sentences.append(sentence)
+                else:
+                    skips.note(place, "a duplicate", sentence)
+            yield batch

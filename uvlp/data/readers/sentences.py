@@ -1,7 +1,7 @@
 """The sentences of files of any format, cleaned and split, in the order of the input."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ class Batch:
 
     file: Path
     read_as: str
-    bytes_done: int  # of all the files
+    bytes_done: int = 0  # of all the files
     sentences: list[str] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
     kept: int = 0  # passages, of which each may be several sentences
@@ -46,7 +46,7 @@ class Batch:
         if ("\x00" in text or not text.isascii()) and NOT_TEXT.search(text):
             self.left_out.append((place, NOT_UTF8))
             return
-        if ("://" in text or "www." in text) and (urls := URL.findall(text)):
+        if ("://" in text or "www." in text.lower()) and (urls := URL.findall(text)):
             self.left_out += [(place, Dropped("a URL", url)) for url in urls]
             text = URL.sub(" ", text)
             if not _LETTER.search(text):
@@ -68,11 +68,12 @@ def _batch(job: tuple[Path, int, Piece]) -> Batch:
     return batch
 
 
-def total_bytes(files: Sequence[Path]) -> int:
-    return sum(file.stat().st_size for file in files)
-
-
-def read_batches(files: Sequence[Path], options: TextOptions, skips: Skips) -> Iterator[Batch]:
+def read_batches(
+    files: Sequence[Path],
+    options: TextOptions,
+    skips: Skips,
+    on_progress: Callable[[int, int], None] = lambda megabytes, total: None,
+) -> Iterator[Batch]:
     def jobs() -> Iterator[tuple[Path, int, Piece]]:
         bytes_before = 0
         for file in files:
@@ -80,7 +81,8 @@ def read_batches(files: Sequence[Path], options: TextOptions, skips: Skips) -> I
                 yield file, bytes_before, piece
             bytes_before += file.stat().st_size
 
-    is_long = total_bytes(files) >= PARALLEL_FROM_BYTES
+    total_bytes = sum(file.stat().st_size for file in files)
+    is_long = total_bytes >= PARALLEL_FROM_BYTES
     for batch in map_in_processes(_batch, jobs()) if is_long else map(_batch, jobs()):
         skips.kept += batch.kept
         faults = 0
@@ -92,6 +94,7 @@ def read_batches(files: Sequence[Path], options: TextOptions, skips: Skips) -> I
                 skips.note(place, *why)
         if faults >= EARLY_VERDICT_AFTER:
             skips.refuse_if_mostly_faulty()
+        on_progress(batch.bytes_done // 10**6, total_bytes // 10**6)
         yield batch
 
 

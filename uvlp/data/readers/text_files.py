@@ -52,7 +52,10 @@ def find_files(sources: Sequence[Path], skips: Skips, out: Path | None = None) -
         if not source.exists():
             raise UserError(f"{source} does not exist; give a file of text, or a folder of them")
         for path in _files_below(source, skips, out) if source.is_dir() else [source]:
-            files.setdefault(path.resolve(), path)
+            if path.is_file() and not path.stat().st_size:
+                skips.note(str(path), "an empty file")
+            else:
+                files.setdefault(path.resolve(), path)
     return list(files.values())
 
 
@@ -63,7 +66,7 @@ def _line_pieces(path: Path, file: TextIO, options: TextOptions) -> Iterator[Pie
         return
     suffix, head = format_suffix(path), (first, text[:JUDGED_CHARACTERS])
     if suffix in (".csv", ".tsv") or (options.layout == "auto" and has_url_column(head, "\t")):
-        delimiter = likeliest_delimiter(head, ",;\t|") if suffix == ".csv" else "\t"
+        delimiter = likeliest_delimiter(head, by_tabs=suffix != ".csv")
         blocks = chain([(first, text)], blocks)
         yield from delimited_pieces(path, file, blocks, delimiter, options.columns)
     elif options.layout == "prose" or (options.layout == "auto" and is_wrapped(head[1])):
