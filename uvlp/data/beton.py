@@ -45,6 +45,7 @@ with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
     from ffcv.memory_managers.os_cache import OSCacheContext, OSCacheManager
     from ffcv.writer import MIN_PAGE_SIZE, DatasetWriter
 
+cv2.setNumThreads(0)  # pictures are already converted side by side
 epoch_iterator.IS_CUDA = False  # we decode on the host; its streams would open GPU 0 on every rank
 
 MAX_SIZE = 1024
@@ -63,12 +64,12 @@ class Extent(NamedTuple):
     crc: int
 
 
-def encode(picture: Image.Image) -> bytes:
-    """A square RGB picture as the bytes that `pixel_writer` takes."""
-    if picture.width <= LARGEST_RAW_SIZE:
-        return picture.tobytes()
-    # OpenCV lets other threads run while it encodes.
-    bgr = np.frombuffer(picture.tobytes("raw", "BGR"), np.uint8).reshape(*picture.size, 3)
+def encode(picture: Image.Image | np.ndarray) -> bytes:
+    """A square RGB picture as the bytes that `pixel_writer` takes. A fourth channel is ignored."""
+    pixels = np.asarray(picture)
+    if len(pixels) <= LARGEST_RAW_SIZE:
+        return pixels[..., :3].tobytes()
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow
 import torch
 from PIL import Image
 from torch.nn import functional
@@ -14,6 +16,7 @@ from uvlp.data.records import WHOLE_PICTURE, Box, Fit, Record, cropped, fit_wind
 from uvlp.data.skips import Faulty, Misfit
 
 ASPECT_TOLERANCE = 0.02  # a resized copy keeps its boxes; a turned, padded or cropped one does not
+Image.core.set_use_block_allocator(1)  # Arrow can share only a picture that is in one piece
 
 
 class Converted(NamedTuple):
@@ -22,18 +25,16 @@ class Converted(NamedTuple):
     correction: str = ""
 
 
-def quick_square(picture: Image.Image, window: Box, size: int) -> Image.Image:
-    """The filter of `pictures.square`, in torch's vectorised code: several times faster."""
+def quick_square(picture: Image.Image, window: Box, size: int) -> np.ndarray:
+    """`pictures.square` in torch's vectorised code, several times faster. [size, size, RGBX]."""
     if window != WHOLE_PICTURE:
         left, top, right, bottom = in_pixels(window, *picture.size)
         x, y = round(left), round(top)
         picture = picture.crop((x, y, x + round(right - left), y + round(bottom - top)))
-    # Four channels are what both libraries work in.
-    pixels = torch.frombuffer(bytearray(picture.tobytes("raw", "RGBX")), dtype=torch.uint8)
+    pixels = torch.from_dlpack(pyarrow.array(picture).values)  # a copy costs more than resizing
     pixels = pixels.view(1, picture.height, picture.width, 4).permute(0, 3, 1, 2)
     pixels = functional.interpolate(pixels, (size, size), mode="bicubic", antialias=True)
-    rows = pixels.permute(0, 2, 3, 1).contiguous().numpy()
-    return Image.frombytes("RGB", (size, size), rows.data, "raw", "RGBX")
+    return pixels.permute(0, 2, 3, 1).contiguous().numpy()[0]
 
 
 def _same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
@@ -76,7 +77,8 @@ def convert(file: PictureFile, record: Record, size: int, fit: Fit) -> Converted
     elif upright != (record.width, record.height):
         correction = "boxes scaled to a resized copy of their picture"
     window = fit_window(*upright, fit)
-    seen = quick_square(picture, window, size)
+    pixels = quick_square(picture, window, size)
+    seen = Image.frombytes("RGB", (size, size), pixels.data, "raw", "RGBX")
     objects = record.objects if window == WHOLE_PICTURE else cropped(record.objects, window)
     record = record._replace(width=upright[0], height=upright[1], objects=coloured(objects, seen))
-    return Converted(record, beton.encode(seen), correction)
+    return Converted(record, beton.encode(pixels), correction)

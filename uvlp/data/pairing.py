@@ -1,13 +1,14 @@
 """Brings each record of a file of boxes together with its picture."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from uvlp.data.conversion import Converted, convert, size_for_boxes
 from uvlp.data.parallel import in_order
 from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
-from uvlp.data.readers.image_sources import Ambiguous, ImageSources, PictureFile
+from uvlp.data.readers.image_sources import ImageSources, PictureFile
 from uvlp.data.records import Fit, Record
 from uvlp.data.skips import Faulty, Misfits, Skips
 
@@ -29,12 +30,11 @@ class Pairing:
     def _find(self, name: str, source: int | None) -> tuple[PictureFile, bool]:
         """The picture, and whether it took `source` to choose it."""
         assert self.pictures
-        try:
-            return self.pictures.find(name), False
-        except Ambiguous:
-            if source is None:
-                raise
-            return self.pictures.find(name, source), True
+        if source is not None:
+            with suppress(Faulty):
+                own = self.pictures.find(name, source)
+                return own, not self.pictures.means(name, own.number)
+        return self.pictures.find(name), False
 
     def _records(self, boxes: Path, source: int | None) -> Iterator[Record]:
         def size_of(name: str) -> tuple[int, int]:
@@ -65,7 +65,7 @@ class Pairing:
     def samples(self, boxes: Path, source: int | None) -> Iterator[tuple[str, Converted]]:
         """Each with a key that tells its picture from all others.
 
-        `source` is where to look for a name that several sources hold.
+        `source` is where to look first for its names.
         """
         size = self.size
         if not size:

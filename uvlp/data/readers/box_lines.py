@@ -1,8 +1,8 @@
 """Our own format of boxes: a JSON object a line, as `uvlp detect` writes it."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from uvlp.data.readers.entries import (
     MAX_OBJECTS,
@@ -15,13 +15,14 @@ from uvlp.data.readers.entries import (
     Words,
     decoded,
     in_half_precision,
+    plain_words,
 )
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
 
 class _Object(BaseModel):
-    tag: Annotated[Words | Literal[""], Field(union_mode="left_to_right")]
+    tag: Annotated[str, Field(max_length=200), AfterValidator(lambda tag: tag and plain_words(tag))]
     box: Corners
     score: Score | None = None
     attributes: list[Words] | None = None

@@ -16,6 +16,7 @@ from uvlp.data.readers.entries import (
     decoded,
     in_half_precision,
     plain_words,
+    tab_fields,
 )
 from uvlp.data.readers.lines import read_lines
 from uvlp.data.skips import Faulty, NoSkips
@@ -130,11 +131,12 @@ class ButdRows:
         return self._labelled(objects, row, place) if "objects_id" in row else objects
 
     def __call__(self, text: str, place: str) -> Entry | None:
-        fields = [field.strip() for field in text.split("\t")]
+        fields = tab_fields(text)
         if len(text) < 1000 and len(fields) > 3 and fields[-1].lower().startswith("feat"):
             is_height = re.search(r"(?i)height|(\b|_)h$", fields[1])
             sides = ("height", "width") if is_height else ("width", "height")
-            self._names = ("id", *sides, *self._names[3:])
+            rest = fields[3:] if sorted(fields[3:]) == sorted(self._names[3:]) else self._names[3:]
+            self._names = ("id", *sides, *rest)
             return None
         row = dict(zip(self._names, fields, strict=False))
         if len(fields) > len(self._names):

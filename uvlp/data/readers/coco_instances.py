@@ -61,7 +61,8 @@ def _items(path: Path, key: str) -> Iterator[dict[str, Any]]:
                     raise _not_coco(path, f"item {number} of `{key}` is not an object")
                 yield item
         except (ijson.JSONError, UnicodeError) as error:
-            raise _not_coco(path, " ".join(str(error).removesuffix("^\n").split()[:20])) from None
+            why = " ".join(str(error).partition("(right here)")[0].split())
+            raise _not_coco(path, why) from None
     if not number:
         raise _not_coco(path, f"it has no `{key}`")
 

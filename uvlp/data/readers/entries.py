@@ -72,6 +72,12 @@ class Entry(NamedTuple):
     min_score: float | None = None
 
 
+def tab_fields(text: str) -> list[str]:
+    """Without the quotes that pandas and spreadsheets add. `csv` limits a field to 128 KB."""
+    fields = (field.strip() for field in text.split("\t"))
+    return [f[1:-1].replace('""', '"') if f[:1] == f[-1:] == '"' else f for f in fields]
+
+
 def decoded(text: str, dtype: str, where: str) -> np.ndarray:
     try:
         return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), dtype)

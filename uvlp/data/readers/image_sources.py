@@ -14,7 +14,7 @@ from uvlp.data.scratch import packed, scratch_database, unpacked
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
-__all__ = ["Ambiguous", "ImageSources", "PictureFile"]
+__all__ = ["ImageSources", "PictureFile"]
 
 COCO_DIGITS = 12
 # `below` is the path below the source and `backwards` the whole path reversed, so that an index
@@ -56,10 +56,6 @@ def _walk(folder: Path) -> Iterator[str]:
         yield from (
             f"{parent}/{name}" for name in sorted(names) if is_picture(name) or _is_tar(name)
         )
-
-
-class Ambiguous(Faulty):
-    pass
 
 
 class ImageSources:
@@ -149,10 +145,14 @@ class ImageSources:
             rows += ending_in(b"_" + stem.zfill(COCO_DIGITS))
         return rows
 
+    def means(self, name: str, number: int) -> bool:
+        """Whether the name fits this picture and no other."""
+        return [row[0] for row in self._fitting(name)] == [number]
+
     def _picture(self, row: Any) -> PictureFile:
         number, below, suffix, path, member, *spans, backwards, _ = row
         name, whole = unpacked(below) + suffix, unpacked(backwards[::-1]) + suffix
-        while name != whole and [found[0] for found in self._fitting(name)] != [number]:
+        while name != whole and not self.means(name, number):
             start = whole.rfind("/", 0, max(len(whole) - len(name) - 1, 0))
             name = whole[start + 1 :] if start > 0 else whole
         span, sidecar = (spans[0], spans[1]), (spans[2], spans[3])
@@ -179,5 +179,5 @@ class ImageSources:
             hint = self._first_fault or "; names are paths below the image folder"
             raise Faulty("no such picture", name + hint)
         if len(files) > 1:
-            raise Ambiguous("the name fits several pictures", f"{files[0]} and {files[1]}")
+            raise Faulty("the name fits several pictures", f"{files[0]} and {files[1]}")
         return files[0]

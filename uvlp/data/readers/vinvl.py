@@ -18,6 +18,7 @@ from uvlp.data.readers.entries import (
     Words,
     decoded,
     in_half_precision,
+    tab_fields,
 )
 from uvlp.data.readers.lines import read_lines
 from uvlp.data.scratch import scratch_database
@@ -45,16 +46,15 @@ class _Size(BaseModel):
     height: Side
 
 
-def _key_and_json(text: str) -> tuple[str, str] | None:
+def _key_and_json(text: str, is_first: bool) -> tuple[str, str] | None:
     """None for a header row."""
-    key, _, content = text.partition("\t")
-    content = content.strip()
-    return None if content[:1].isalpha() else (key.strip(), content)
+    key, *rest = tab_fields(text)
+    return None if is_first and rest and rest[0][:1].isalpha() else (key, " ".join(rest))
 
 
 def _sizes(path: Path) -> Iterator[tuple[str, float, float]]:
-    for place, text in read_lines(path, NoSkips()):
-        if row := _key_and_json(text):
+    for number, (place, text) in enumerate(read_lines(path, NoSkips())):
+        if row := _key_and_json(text, is_first=number == 0):
             try:
                 size = _Size.model_validate_json(row[1].strip("[]"))
             except ValidationError as error:
@@ -97,7 +97,7 @@ class VinvlRows:
     """Parses the rows of one file."""
 
     def __init__(self, path: Path, reading: Reading, size_of: SizeOf | None) -> None:
-        self._reading = reading
+        self._reading, self._rows = reading, 0
         if sizes := _sizes_beside(path):
             self._size_of = _size_table(sizes)
         elif size_of:
@@ -126,7 +126,8 @@ class VinvlRows:
         return Detection(item.tag, item.rect, item.conf, attributes, False, feature)
 
     def __call__(self, text: str, place: str) -> Entry | None:
-        if not (row := _key_and_json(text)):
+        self._rows += 1
+        if not (row := _key_and_json(text, is_first=self._rows == 1)):
             return None
         key, content = row
         if content.startswith("["):
