@@ -9,7 +9,7 @@ setup(
     # kernels/ must not be a package itself: it would hide the `kernels` that transformers imports.
     package_dir={"uvlp_kernels": "kernels/uvlp_kernels", "uvlp_ds_configs": "ds_configs"},
     package_data={
-        "uvlp": ["py.typed", "recipes/*.yaml"],
+        "uvlp": ["py.typed", "recipes/*.yaml", "recipes/*/*.yaml"],
         "uvlp_kernels": ["py.typed"],
         "uvlp_ds_configs": ["*.json"],
     },

@@ -19,7 +19,7 @@ from uvlp.data.made_up import made_up_data
 from uvlp.data.preparation import prepare_images
 from uvlp.data.stream import Plan, Stream
 from uvlp.model.building import new_model
-from uvlp.objectives.pretraining import Pretraining, PretrainingData
+from uvlp.objectives.sources import PretrainingData
 
 SIZE, MICRO_BATCH, BATCHES = 384, 32, 64
 
@@ -57,13 +57,14 @@ def measure(scratch: Path, sources: list[Path] | None) -> dict[str, float]:
     recipe = load_recipe("tiny").changed({"train": sizes, "data": {"expressions": 1}})
     recipe = recipe.changed({"model": {"image_size": 96, "vision_window": 6}})  # 144 patches
     data = PretrainingData(recipe, images, text)
-    job = Pretraining(new_model(recipe.model, data.parts, data.new_vocabulary), data)
+    job = data.job(
+        new_model(recipe.model, data.parts, data.new_vocabulary, fitted=data.fitted),
+        torch.device("cpu"),
+    )
     assert data.store
     stream = Stream(job, data.store.loader(MICRO_BATCH), torch.device("cpu"))
     rates = {
-        "uvlp": _rate(
-            stream.micro_batches(Plan.of(recipe.train, data.samples, 0, 1).training(1)), 2
-        )
+        "uvlp": _rate(stream.micro_batches(Plan.of(recipe.train, data.orders, 0, 1).training(1)), 2)
     }
 
     originals = sorted(pictures.glob("*.jpg"))[:512]

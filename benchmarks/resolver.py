@@ -17,9 +17,19 @@ from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
-_GRAMMAR = re.compile(
-    r"(?:(?P<size>larger|largest|smaller|smallest) )?(?P<noun>.+?)"
-    r"(?: on the (?P<side>left|right)| at the (?P<level>top|bottom)(?: (?P<corner>left|right))?)?"
+_SIZES = {"larg": "large", "bigg": "large", "smal": "small"}
+_EXTREMES = {"leftmost": "left", "rightmost": "right", "topmost": "top", "lowest": "bottom"}
+_OPPOSITES = {"left": "right", "right": "left", "top": "bottom", "bottom": "top"}
+_RELATIONS = {"left of": "left", "right of": "right", "above": "top", "below": "bottom"}
+_COUNTS = {"second": 1, "third": 2, "fourth": 3}  # how many come before
+_BEFORE = (
+    r"(?:the )?(?:(?P<size>(?:larg|bigg|small)e(?:r|st)) |(?P<count>second|third|fourth) "
+    r"|(?P<extreme>left|right|top|bottom|leftmost|rightmost|topmost|lowest) )?"
+)
+_AFTER = (
+    r"(?: on the (?P<side>left|right)| at the (?P<level>top|bottom)(?: (?P<corner>left|right))?"
+    r"| from the (?P<start>left|right|top|bottom)"
+    r"| (?P<relation>left of|right of|above|below) the (?P<landmark>.+))?"
 )
 
 
@@ -49,28 +59,52 @@ def _beats(strict: bool) -> dict[str, Callable[[Json, Json], bool]]:
     }
 
 
-def described(text: str, picture: Json, strict: bool) -> list[Json]:
-    """Every object of a boxes.jsonl line that the text could mean."""
-    words = _GRAMMAR.fullmatch(text)
-    if not words:
-        return []
+def _names(thing: Json) -> list[str]:
+    return [thing["tag"], *(f"{word} {thing['tag']}" for word in thing.get("attributes", []))]
+
+
+def _fits(words: re.Match[str], thing: Json, things: list[Json], strict: bool) -> bool:
+    others = [other for other in things if other is not thing and other["tag"] == thing["tag"]]
     size, beats = words["size"] or "", _beats(strict)
-    cues = [cue for cue in (size[:5], words["side"], words["level"], words["corner"]) if cue]
+    extreme = _EXTREMES.get(words["extreme"], words["extreme"])
+    cues = [_SIZES.get(size[:4]), extreme, words["side"], words["level"], words["corner"]]
+    if not all(beats[cue](thing, other) for cue in cues if cue for other in others):
+        return False
+    if bool(words["count"]) != bool(words["start"]):
+        return False
+    if start := words["start"]:
+        before = sum(beats[start](other, thing) for other in others)
+        not_after = sum(not beats[start](thing, other) for other in others)
+        fewest, most = sorted([before, not_after])  # they differ where another is about level
+        if not fewest <= _COUNTS[words["count"]] <= most or (strict and fewest < most):
+            return False
+    if way := _RELATIONS.get(words["relation"]):
+        marks = [other for other in things if words["landmark"] in _names(other)]
+        if not any(beats[way](thing, mark) for mark in marks):
+            return False
+        if strict and (
+            len(marks) > 1 or not all(beats[_OPPOSITES[way]](other, marks[0]) for other in others)
+        ):
+            return False
+    grammatical = not size or (bool(others) and size.endswith("er") == (len(others) == 1))
+    in_a_crowd = any(other.get("crowd") for other in [thing, *others])
+    return not strict or (grammatical and not in_a_crowd)
+
+
+def described(text: str, picture: Json, strict: bool) -> list[Json]:
+    """Every object of a boxes.jsonl line that the text could mean, however it is parsed."""
     things = [thing | _measures(thing, picture) for thing in picture["objects"]]
     things = [thing for thing in things if thing["area"]]
-    meant = []
-    for thing in things:
-        names = [thing["tag"], *(f"{word} {thing['tag']}" for word in thing.get("attributes", []))]
-        others = [other for other in things if other is not thing and other["tag"] == thing["tag"]]
-        grammatical = not size or (bool(others) and size.endswith("er") == (len(others) == 1))
-        in_a_crowd = any(other.get("crowd") for other in [thing, *others])
-        if (
-            words["noun"] in names
-            and all(beats[cue](thing, other) for cue in cues for other in others)
-            and not (strict and (in_a_crowd or not grammatical))
-        ):
-            meant.append(thing)
-    return meant
+    return [
+        thing
+        for thing in things
+        if any(
+            (words := re.fullmatch(_BEFORE + re.escape(name) + _AFTER, text))
+            and _fits(words, thing, things, strict)
+            for name in _names(thing)
+            if name in text
+        )
+    ]
 
 
 def verdict(line: Json, picture: Json) -> str:

@@ -18,8 +18,8 @@ from transformers import BertConfig, BertForMaskedLM
 from benchmarks.shapes import SHAPES, Shapes
 from uvlp.profiling.memory import kept_for_backward, peak_bytes
 from uvlp.profiling.phases import device_time
+from uvlp.training.devices import tune_cpu
 from uvlp.training.ds_config import is_fast
-from uvlp.training.engine import tune_cpu
 
 # Tokens a text, as mean and deviation: what uvlp's made-up data comes to.
 LENGTHS = {"tags": (44, 2), "expression": (7, 2), "sentence": (15, 6)}

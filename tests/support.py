@@ -76,12 +76,15 @@ class Data:
         import torch
 
         from uvlp.model.building import new_model
-        from uvlp.objectives.pretraining import Pretraining, PretrainingData
+        from uvlp.objectives.sources import PretrainingData
 
         recipe = self.recipe(**changes)
         data = PretrainingData(recipe, self.images, self.text)
         torch.manual_seed(recipe.train.seed)
-        return Pretraining(new_model(recipe.model, data.parts, data.new_vocabulary), data)
+        return data.job(
+            new_model(recipe.model, data.parts, data.new_vocabulary, fitted=data.fitted),
+            torch.device("cpu"),
+        )
 
 
 def free_port():
@@ -112,7 +115,7 @@ class Ranks:
     def __init__(self, arguments, count=1, before=None, start="forkserver"):
         context = multiprocessing.get_context(start)
         context.set_forkserver_preload(
-            ["uvlp.training.pretrain", "deepspeed.runtime.engine", "uvlp.drawing", "tyro"]
+            ["uvlp.training.train", "deepspeed.runtime.engine", "uvlp.drawing", "tyro"]
         )
         self._folder, self.processes = tempfile.TemporaryDirectory(), []
         self._logs = [Path(self._folder.name) / str(rank) for rank in range(count)]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from uvlp.errors import UserError, explain
 
 RECIPES = Path(__file__).with_name("recipes")
+TaskName = Literal["vqa", "nlvr2", "snli-ve", "retrieval", "refcoco"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -22,6 +23,8 @@ class Section(BaseModel):
 class Shape(Section):
     """The settings that decide which weights a model has."""
 
+    visual: Literal["patches", "regions"] = "patches"
+    """What stands for an image: a vision encoder's patches, or a store's region features."""
     vision: str = "swin_base_patch4_window12_384.ms_in22k_ft_in1k"
     """A timm Swin or ViT. A name with a weight tag after the dot starts from those weights."""
     image_size: Count = 384
@@ -44,6 +47,10 @@ class Shape(Section):
     """Add each patch's location embedding, as for tags. Swin has no absolute positions."""
     piece_order: bool = True
     """Tell a tag's word pieces apart. They share one box, so their masks look alike otherwise."""
+    attributes: Literal["off", "add", "append"] = "off"
+    """With regions: add an attribute's embedding to its tag's, or append it as a tag of its own."""
+    hallucinator_layers: Annotated[int, Field(ge=0)] = 0
+    """With regions: WFH's J. 0 is no hallucinator."""
 
 
 class ModelSettings(Shape):
@@ -57,6 +64,12 @@ class ModelSettings(Shape):
     """Activation checkpointing: far less memory for a second forward pass."""
     compile: Literal["auto", "on", "off"] = "auto"
     """torch.compile for each block. auto: on CUDA, except under ZeRO-3."""
+    dictionary: Path | None = None
+    """For the hallucinator: a file from `uvlp dictionary`. None learns one from the store."""
+    dictionary_words: Count = 1024
+    """WFH's C, for a dictionary that the run learns itself."""
+    finetuning: Literal["paper", "small", "tiny"] = "paper"
+    """Which schedules `uvlp finetune` starts from for this model."""
 
 
 class ObjectiveSettings(Section):
@@ -68,10 +81,14 @@ class ObjectiveSettings(Section):
     """Masked tag prediction (Eq. 1)."""
     rem: bool = True
     """Referring expression matching (Eq. 2)."""
+    regions: bool = False
+    """With regions: mask some, and predict their features, objects and attributes."""
+    mapping: bool = False
+    """With a hallucinator: pull each tag's hallucination to its region's feature."""
     rem_weight: Positive = 1.0
     """REM's weight in the total loss. A small model's words drown it out at 1."""
     mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
-    """The share of words and of tags that is predicted."""
+    """The share of words, of tags and of regions that is predicted."""
     bce_weight: Weight = 1.0
     """The weight of Eq. 4 beside the dice loss."""
     bce_over_patches: Literal["mean", "sum"] = "mean"
@@ -79,9 +96,22 @@ class ObjectiveSettings(Section):
 
     @model_validator(mode="after")
     def _something_to_learn(self) -> Self:
-        if not (self.mlm or self.mtp or self.rem):
+        if not (self.mlm or self.mtp or self.rem or self.regions or self.mapping):
             raise ValueError("mlm, mtp and rem are all off; leave one on")
         return self
+
+
+class Wording(Section):
+    """What expressions may say, beyond the paper's size, attribute and position."""
+
+    ordinals: bool = True
+    """As in "second cup from the left", up to the fourth."""
+    relations: bool = True
+    """As in "cup left of the laptop", where there is one laptop."""
+    colours: bool = True
+    """Colours read from the pixels, for objects with no attributes."""
+    varied: bool = True
+    """Other words for the same cues, as in "leftmost cup" for "cup on the left"."""
 
 
 class DataSettings(Section):
@@ -148,6 +178,27 @@ class TrainSettings(Section):
         return self
 
 
+class TaskSettings(Section):
+    """Fine-tuning only."""
+
+    answers: Count = 3129
+    """VQA: how many of the commonest training answers the model chooses from."""
+    negatives: Count = 31
+    """Retrieval: wrong pairs beside each true one."""
+    negative_images: Annotated[int, Field(ge=0)] = 15
+    """Retrieval: how many of those have a wrong image; the others have a wrong caption."""
+    adapt_epochs: Weight = 0
+    """Epochs of mask-and-predict on the task's own pairs, before fine-tuning."""
+    adapt_batch: Count = 256
+    """The batch of that stage."""
+
+    @model_validator(mode="after")
+    def _images_among_negatives(self) -> Self:
+        if self.negative_images > self.negatives:
+            raise ValueError("negative_images must be at most negatives")
+        return self
+
+
 class CheckpointSettings(Section):
     """When the run is saved. It is also saved at its end, and when it is told to stop."""
 
@@ -179,7 +230,9 @@ class Recipe(Section):
     model: ModelSettings = ModelSettings()
     objectives: ObjectiveSettings = ObjectiveSettings()
     data: DataSettings = DataSettings()
+    wording: Wording = Wording()
     train: TrainSettings = TrainSettings()
+    task: TaskSettings = TaskSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     ranks: RankSettings = RankSettings()
@@ -195,9 +248,7 @@ class Recipe(Section):
         try:
             return Recipe.model_validate(sections)
         except ValidationError as error:
-            raise UserError(
-                f"{source}: {explain(error)}; `uvlp pretrain --help` lists the settings"
-            ) from None
+            raise UserError(f"{source}: {explain(error)}; --help lists the settings") from None
 
     def as_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
@@ -219,24 +270,35 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def load_recipe(name: str) -> Recipe:
-    """A built-in recipe, or a YAML file that changes the one named by its `extends` (or `base`)."""
-    names = built_in_recipes()
-    path = RECIPES / f"{name}.yaml" if name in names else Path(name)
-    if not path.is_file():
-        raise UserError(f"no recipe {name}; give a YAML file or one of {', '.join(names)}")
+def read_changes(path: Path) -> dict[str, Any]:
     try:
         changes = yaml.load(path.read_bytes(), _NoRepeats) or {}
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
     if not isinstance(changes, dict):
         raise UserError(f"{path} must hold sections such as `train:`, each with its settings")
+    return changes
+
+
+def load_recipe(name: str) -> Recipe:
+    """A built-in recipe, or a YAML file that changes the one named by its `extends` (or `base`)."""
+    names = built_in_recipes()
+    path = RECIPES / f"{name}.yaml" if name in names else Path(name)
+    if not path.is_file():
+        raise UserError(f"no recipe {name}; give a YAML file or one of {', '.join(names)}")
+    changes = read_changes(path)
     if name == "base":
         return Recipe().changed(changes, str(path))
     parent = changes.pop("extends", "base")
     if parent not in names:
         raise UserError(f"{path}: `extends` must be one of {', '.join(names)}")
     return load_recipe(parent).changed(changes, str(path))
+
+
+def finetuning_recipe(model: ModelSettings, task: str) -> Recipe:
+    """The defaults for fine-tuning a model of these settings."""
+    schedules = yaml.safe_load((RECIPES / "finetuning" / f"{model.finetuning}.yaml").read_bytes())
+    return Recipe(model=model).changed(schedules["all"]).changed(schedules[task])
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

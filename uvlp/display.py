@@ -19,13 +19,13 @@ PLAIN_LINE_SECONDS = 10.0
 PACE_SECONDS = 60.0
 
 
-def _is_first_rank() -> bool:
+def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
     """A line for the user, once however many ranks there are."""
-    if _is_first_rank():
+    if is_first_rank():
         with suppress(OSError):  # a lost terminal must not keep a run from saving
             print(message, file=sys.stderr, flush=True)
 
@@ -62,7 +62,7 @@ class Bar:
 
 @contextmanager
 def progress(unit: str, done: int = 0) -> Iterator[Bar]:
-    if not (sys.stderr.isatty() and _is_first_rank()):
+    if not (sys.stderr.isatty() and is_first_rank()):
         yield Bar(unit, done, None)
         return
     columns = (

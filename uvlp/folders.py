@@ -65,7 +65,7 @@ def _sampled_digest(path: Path) -> str:
     return hashlib.sha256(b"".join(blocks)).hexdigest()
 
 
-def _whole_digest(path: Path) -> str:
+def whole_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -82,7 +82,7 @@ def sync(path: Path) -> None:
 def _checksum(path: Path) -> Checksum:
     sync(path)
     return Checksum(
-        size=path.stat().st_size, sampled=_sampled_digest(path), whole=_whole_digest(path)
+        size=path.stat().st_size, sampled=_sampled_digest(path), whole=whole_digest(path)
     )
 
 
@@ -96,10 +96,10 @@ def file_names(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Writes a small file so that a reader finds the old text or the new, never a part."""
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Writes a small file so that a reader finds the old one or the new, never a part."""
     draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
     sync(draft)
     draft.replace(path)
 
@@ -135,7 +135,7 @@ def read_manifest(folder: Path, *kinds: Kind) -> Manifest:
 def check_file(folder: Path, manifest: Manifest, name: str, whole: bool) -> None:
     path, expected = folder / name, manifest.files[name]
     digest, wanted = (
-        (_whole_digest, expected.whole) if whole else (_sampled_digest, expected.sampled)
+        (whole_digest, expected.whole) if whole else (_sampled_digest, expected.sampled)
     )
     if not path.is_file():
         fault = "is missing"
@@ -156,6 +156,14 @@ def open_sealed(folder: Path, *kinds: Kind, whole: bool = False) -> Manifest:
     for name in manifest.files:
         check_file(folder, manifest, name, whole)
     return manifest
+
+
+def claim_open_folder(out: Path, mark: str, command: str) -> None:
+    """For a folder that is filled over time, and known as ours by the file `mark`."""
+    if out.is_file() or (out.exists() and any(out.iterdir()) and not (out / mark).exists()):
+        raise UserError(f"{out} exists and was not made by `{command}`; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / mark).touch()
 
 
 def _refuse_foreign(out: Path, kind: Kind) -> None:

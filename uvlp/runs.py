@@ -1,5 +1,6 @@
 """The layout of a run's folder, and what a MODEL argument means. Light: it imports no torch."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -8,12 +9,34 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from uvlp import folders
-from uvlp.config import built_in_recipes
+from uvlp.config import ModelSettings, built_in_recipes, load_recipe
 from uvlp.errors import UserError, explain
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 MODEL_FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG)
+
+
+class Fitted(BaseModel):
+    """What a model's data, and not its settings, decide about it. Kept in its config.json."""
+
+    extractor: str = ""  # what made the region features that it reads
+    region_width: int = 0
+    most_regions: int = 0
+    tags: list[str] = []  # the classes of its region heads
+    attributes: list[str] = []
+    dictionary_words: int = 0
+    task: str = ""  # what it was fine-tuned for
+    labels: list[str] = []  # its task head's outputs
+    pictures: int = 1  # in one of that task's examples
+
+    def refuse_other_extractor(self, extractor: str, owner: str) -> None:
+        """Features of one width pass every check of shapes, whatever they mean."""
+        if self.extractor and extractor and extractor != self.extractor:
+            raise UserError(
+                f"{owner} is for region features from {self.extractor}, but these are from "
+                f"{extractor}; extract them with the same --backbone and --backbone-size"
+            )
 
 
 class RunState(BaseModel):
@@ -75,7 +98,7 @@ def find_model(model: str | Path) -> Path:
         folder, step = Path(at_step[1]), int(at_step[2])
     if state := Run(folder).state():
         folder = _checkpoint_of(Run(folder), state, step)
-    elif not folder.exists() and str(model) in built_in_recipes():
+    elif is_recipe(str(model)):
         raise UserError(
             f"{model} is a recipe, so nothing in it is trained; give a run or an export"
         )
@@ -87,10 +110,31 @@ def find_model(model: str | Path) -> Path:
     return folder
 
 
+def is_recipe(model: str) -> bool:
+    """Whether a MODEL stands for no pre-training at all."""
+    path = Path(model).expanduser()
+    return path.suffix in (".yaml", ".yml") or (model in built_in_recipes() and not path.exists())
+
+
+def saved_config(folder: Path) -> tuple[ModelSettings, Fitted, list[str]]:
+    """The settings, and the parts, of the model in a folder from `find_model`."""
+    config = json.loads((folder / CONFIG).read_bytes())
+    settings = ModelSettings(**config["shape"], **config.get("training", {}))
+    return settings, Fitted(**config.get("fitted", {})), config["parts"]
+
+
+def settings_of(model: str) -> ModelSettings:
+    return load_recipe(model).model if is_recipe(model) else saved_config(find_model(model))[0]
+
+
+def step_of(folder: Path) -> int:
+    return folders.read_manifest(folder, "export", "checkpoint").facts["step"]
+
+
 def export(model: str | Path, out: Path) -> int:
     """Copies a model out of its checkpoint, which already holds it whole. Returns its step."""
     source = find_model(model)
-    step = folders.read_manifest(source, "export", "checkpoint").facts["step"]
+    step = step_of(source)
     with folders.writing(out, "export") as folder:
         for name in MODEL_FILES:
             shutil.copyfile(source / name, folder / name)

@@ -77,17 +77,23 @@ def test_a_batch_that_ranks_cannot_share_is_refused():
         Plan.of(TrainSettings(batch=8), BOTH, 0, 3)
 
 
+def images_of(packed, patches):
+    return packed.visual[::patches] // patches
+
+
 def seen(job, step, ranks, micro_batch):
     """Every sequence of an update, with the pixels and the flip that it is joined to."""
     sequences, train = Counter(), TrainSettings(batch=8, micro_batch=micro_batch)
     stream = Stream(job, job.data.store.loader(micro_batch), torch.device("cpu"))
     for rank in range(ranks):
         for batch in stream.micro_batches(Plan.of(train, BOTH, rank, ranks).training(step)):
-            packed, is_text = batch.inputs.sequences, batch.payload is None
+            packed, is_text = batch.inputs.passes["fusion"], batch.payload is None
             lengths = packed.rows.filled.sum(1) - (0 if is_text else len(job.model.patch_boxes))
-            for image, ids in zip(packed.images, packed.ids.split(lengths.tolist()), strict=True):
+            images = [0] * len(lengths) if is_text else images_of(packed, job.model.patches)
+            for image, ids in zip(images, packed.ids.split(lengths.tolist()), strict=True):
                 picture = None if is_text else batch.payload[image].numpy().tobytes()
-                sequences[tuple(ids.tolist()), picture, batch.inputs.flips[image].item()] += 1
+                flip = not is_text and batch.inputs.sight.flips[image].item()
+                sequences[tuple(ids.tolist()), picture, flip] += 1
     return sequences
 
 
@@ -103,11 +109,13 @@ def test_each_epoch_draws_an_image_afresh_and_its_boxes_follow_the_flip(data):
     turn = Turn("image", positions[job.payload_ids(positions) == job.payload_ids(positions)[0]])
     stream = Stream(job, job.data.store.loader(12), torch.device("cpu"))
     (batch,) = stream.micro_batches([turn])
-    assert {*batch.inputs.flips.tolist()} == {False, True}
-    assert len({*batch.inputs.targets["mtp"].tolist()}) > 1
-    shown = job.model.vision.normalise(batch.payload, batch.inputs.flips)
-    images = batch.inputs.sequences.images[batch.inputs.first_sequence["rem"] :]
-    for image, (x0, y0, x1, y1) in zip(images, batch.inputs.targets["rem"].tolist(), strict=True):
+    assert {*batch.inputs.sight.flips.tolist()} == {False, True}
+    assert len({*batch.inputs.asked["mtp"].targets.tolist()}) > 1
+    shown = job.model.vision.normalise(batch.payload, batch.inputs.sight.flips)
+    images = images_of(batch.inputs.passes["fusion"], job.model.patches)[12:]
+    for image, (x0, y0, x1, y1) in zip(
+        images, batch.inputs.asked["rem"].targets.tolist(), strict=True
+    ):
         assert (
             shown[image, :, int(16 * (y0 + y1)), int(16 * (x0 + x1))].max() > 0.5
         )  # no background

@@ -13,6 +13,7 @@ from uvlp.data.readers.splitting import MAX_WORDS, split_line
 from uvlp.data.tokens import new_vocabulary
 from uvlp.errors import UserError
 from uvlp.objectives.mlm import MaskedLanguageModelling
+from uvlp.runs import Fitted
 
 LINES = ["A caf\u00e9 by the sea.", 'He said "no".', "Third line"]
 VOCABULARY = new_vocabulary(["hot dog"], LINES, size=100)
@@ -97,10 +98,13 @@ def test_masking_takes_15_percent_of_whole_words_as_80_10_10():
 
 def test_a_long_sentence_is_seen_whole_over_the_epochs():
     recipe = Recipe().changed({"data": {"sentence_tokens": 5}, "objectives": {"mask_rate": 1}})
-    mlm, sentence = MaskedLanguageModelling(recipe, VOCABULARY), "he said no by the sea line"
+    mlm, sentence = (
+        MaskedLanguageModelling(recipe, VOCABULARY, Fitted()),
+        "he said no by the sea line",
+    )
     examples = [mlm.examples(sentence, Random(seed))[0] for seed in range(50)]
     assert {len(example.text.ids) for example in examples} == {5}
-    assert {label for example in examples for label in example.targets} == {
+    assert {label for example in examples for label in example.terms["mlm"].targets} == {
         *VOCABULARY.phrase(sentence)
     }
     assert len(mlm.examples("unspellable", Random(0))[0].text.ids) == 5

@@ -8,16 +8,20 @@ from torch.utils._pytree import tree_map_only
 
 from uvlp.data.sequences import Text, pack
 from uvlp.model.network import Model
+from uvlp.runs import Fitted
 
 EVERY_PART = {"vision", "tags", "word_head", "patch_head"}
 
 
 def ours_over_copies(settings, vision, text, vocabulary):
-    return Model(settings, EVERY_PART, copy.deepcopy(vision), copy.deepcopy(text), vocabulary)
+    return Model(
+        settings, EVERY_PART, copy.deepcopy(vision), copy.deepcopy(text), vocabulary, Fitted()
+    )
 
 
 def packed(texts, images, patches):
-    return tree_map_only(np.ndarray, torch.from_numpy, pack(texts, images, patches))
+    visual = [range(image * patches, (image + 1) * patches) for image in images]
+    return tree_map_only(np.ndarray, torch.from_numpy, pack(texts, visual))
 
 
 def vision_outputs(model, stock, pixels):

@@ -44,7 +44,7 @@ def test_ground_computes_what_validation_does(data, exported):
     job.model = grounder.model
     turn = Turn("image", np.array([-1]))
     (batch,) = Stream(job, job.data.store.loader(1), torch.device("cpu")).micro_batches([turn])
-    sequences = batch.inputs.sequences
+    sequences = batch.inputs.passes["fusion"]
     text = job.model.vocabulary.tokenizer.decode(sequences.ids[~sequences.is_tag[:, 0]].tolist())
     image = data.scenes / "images" / job.data.store[job.payload_ids(turn.positions)[0]].image
     expected = job(batch)["rem"].answers.view(4, 4)

@@ -8,34 +8,29 @@ from typing import Annotated
 from tyro.conf import OmitArgPrefixes, arg
 
 from uvlp import folders
+from uvlp.config import Wording
 from uvlp.data.readers.boxes import DetectionFilter
-from uvlp.data.skips import SKIPPED_LIST, Skips
+from uvlp.data.skips import Skips
 from uvlp.errors import UserError
 
 Believed = Annotated[DetectionFilter, OmitArgPrefixes]
 _BELIEVED = DetectionFilter()
 
 
-def _print_skipped(reasons: dict[str, int], folder: Path) -> None:
-    for reason, count in reasons.items():
-        print(f"Skipped {count:,}: {reason}.")
-    if reasons:
-        print(f"Each is listed in {folder / SKIPPED_LIST}.")
-
-
-def shapes(out: Path, count: int = 8000, seed: int = 0) -> None:
-    """Generates scenes of coloured shapes: images/, boxes.jsonl and sentences.txt.
+def shapes(out: Path, count: int = 8000, seed: int = 0, tasks: bool = True) -> None:
+    """Generates scenes of coloured shapes: images/, boxes.jsonl, sentences.txt and five tasks.
 
     Args:
         out: The folder to write.
         count: How many scenes, and how many sentences.
         seed: Another seed gives other scenes.
+        tasks: Also write vqa/, nlvr2/, snli-ve/, retrieval/ and refcoco/.
     """
     from uvlp.data.shapes import write_shapes
 
     if count < 1:
         raise UserError("--count must be at least 1")
-    write_shapes(out, count, seed)
+    write_shapes(out, count, seed, tasks)
     print(f"Wrote {count:,} scenes to {out}.")
 
 
@@ -44,20 +39,25 @@ def expressions(
     /,
     every_wording: Annotated[bool, arg(name="all")] = False,
     seed: int = 0,
+    images: tuple[Path, ...] = (),
     believed: Believed = _BELIEVED,
+    wording: Wording = Wording(),  # noqa: B008
 ) -> None:
     """Prints JSON lines of image, text and box: one for each object that can be named.
 
     Args:
-        boxes: A COCO instances .json, or a .jsonl with one picture a line.
+        boxes: A file of boxes, as `uvlp prepare images` takes.
         every_wording: Print every wording of each object, not a random one.
         seed: Decides which wording is printed.
+        images: The pictures, to read colours from.
     """
     from uvlp.data.listing import expression_lines
+    from uvlp.data.readers.image_sources import ImageSources
 
     objects = named = 0
+    pictures = ImageSources(images) if images else None
     for lines, its_named, its_objects in expression_lines(
-        boxes, believed, Skips(sys.stderr), seed, every_wording
+        boxes, believed, Skips(sys.stderr), seed, every_wording, wording, pictures
     ):
         named, objects = named + its_named, objects + its_objects
         sys.stdout.writelines(f"{json.dumps(line)}\n" for line in lines)

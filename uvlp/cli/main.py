@@ -11,16 +11,25 @@ from uvlp.errors import STOPPED_EARLY, Stopped, UserError
 COMMANDS = {  # name: (module, what it does)
     "demo": ("training", "the whole path on generated scenes, in a few minutes"),
     "shapes": ("data", "generate scenes of coloured shapes, with boxes and sentences"),
+    "detect": ("detection", "label pictures with a detector, or extract region features"),
     "prepare images": ("images", "pictures and their boxes to a store"),
     "prepare text": ("text", "text files to a corpus"),
+    "prepare task": ("tasks", "a task's data set to a store, ahead of fine-tuning"),
+    "inspect": ("pictures", "draw a store's samples as the model gets them"),
+    "dictionary": ("regions", "learn WFH's dictionary from a store's region features"),
     "expressions": ("data", "list what REM would be taught about a file of boxes"),
     "verify": ("data", "check every byte of a store, corpus, checkpoint or export"),
     "pretrain": ("training", "pre-train; the same command again resumes"),
+    "finetune": ("tasks", "fine-tune for a task; the same command again resumes"),
+    "evaluate": ("tasks", "score a model on a task"),
+    "ablate": ("tasks", "run a table of ablations from either paper"),
     "profile": ("training", "measure speed and memory, and say where the time goes"),
     "fetch": ("training", "download a recipe's weights, for nodes with no network"),
     "export": ("models", "copy a run's model to a folder of its own"),
     "ground": ("models", "point at what a phrase describes"),
-    "pointing": ("models", "score a model's pointing on a file of expressions"),
+    "predict": ("models", "answer with a fine-tuned model"),
+    "explain": ("pictures", "draw the patches that each word attends to"),
+    "tsne": ("regions", "draw WFH's text, region and hallucinated features"),
 }
 INTERRUPTED = 130
 
@@ -35,9 +44,10 @@ def _call(command: Callable[..., None], prog: str, arguments: list[str]) -> None
     import tyro
 
     if options := command.__annotations__.get("options"):
-        from uvlp.cli.recipes import parse
+        from uvlp.cli.recipes import parse, parse_for_model
 
-        command(*parse(options, prog, arguments))
+        takes_a_model = "model" in command.__annotations__
+        command(*(parse_for_model if takes_a_model else parse)(options, prog, arguments))
     else:
         tyro.cli(command, prog=prog, args=arguments)
 

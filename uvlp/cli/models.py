@@ -3,7 +3,10 @@
 from json import dumps
 from pathlib import Path
 
+from tyro.conf import Positional
+
 import uvlp
+from uvlp.errors import UserError
 
 
 def export(run: str, /, out: Path) -> None:
@@ -57,17 +60,37 @@ def ground(
         print(f"point {point}  box {box}  score {answer.score:.2f}")
 
 
-def pointing(model: str, expressions: Path, /, images: Path, json: bool = False) -> None:
-    """Scores how often a model points inside the right box, beside a control.
+def predict(
+    model: Positional[str],
+    inputs: Positional[tuple[str, ...]] = (),
+    batch: Path | None = None,
+    images: Path | None = None,
+    regions: Path | None = None,
+) -> None:
+    """Answers with a model's own task, as a line of JSON for each input.
 
     Args:
         model: An export, a finished run, or RUN@STEP.
-        expressions: JSON lines of image, text and box, as `uvlp expressions` prints them.
-        images: The folder that holds the pictures.
-        json: Print the scores as JSON.
+        inputs: IMAGE TEXT, or for NLVR2 LEFT RIGHT TEXT.
+        batch: Or a .jsonl file of the task's examples, with or without their answers.
+        images: The folder of that file's pictures, if they are not beside or below it.
+        regions: For U-VisualBERT and WFH: the pictures' file from `uvlp detect --features`.
     """
-    from uvlp import scoring
+    if bool(batch) == bool(inputs) or len(inputs) == 1:
+        raise UserError("give either IMAGE TEXT or --batch FILE")
+    trained = uvlp.load(model, regions=regions)
+    if not batch:
+        print(dumps(trained.predict(inputs[:-1], inputs[-1])))
+        return
+    from uvlp.data.readers.image_sources import ImageSources
+    from uvlp.data.skips import Faulty
+    from uvlp.tasks.examples import read_examples
 
-    questions = scoring.read_questions(expressions, images)
-    scores = scoring.pointing(uvlp.load(model), questions)
-    print(dumps(scores) if json else scoring.in_words(scores))
+    examples = read_examples(batch, trained.task().line)
+    find = str if regions else ImageSources([images or batch.parent]).find
+    try:
+        asked = [([*map(find, example.images)], example.text) for example in examples]
+    except Faulty as error:
+        raise UserError(f"{batch}: {error.reason} ({error.detail})") from None
+    for example, answer in zip(examples, trained.predict_many(asked), strict=True):
+        print(dumps({"id": example.id, **answer}))

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import field, make_dataclass
+from itertools import takewhile
 from types import GenericAlias
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import tyro
 
-from uvlp.config import Recipe, built_in_recipes, load_recipe
+from uvlp.config import Recipe, TaskName, built_in_recipes, finetuning_recipe, load_recipe
 from uvlp.errors import UserError
+from uvlp.runs import settings_of
 
 Options = TypeVar("Options")
 
 
-def _unchecked(recipe: Recipe) -> Any:
+def _unchecked(recipe: list[tuple[str, Any]]) -> Any:
     """The recipe as nested dataclasses: flags are checked together, once all are read."""
     sections = []
     for name, section in recipe:
@@ -30,26 +32,54 @@ def _unchecked(recipe: Recipe) -> Any:
     return make_dataclass("Settings", sections, frozen=True, namespace={"__doc__": ""})
 
 
+def _wants_help(arguments: list[str]) -> bool:
+    return bool({"-h", "--help"} & set(arguments))
+
+
 def parse(
     options: Callable[..., Options], prog: str, arguments: list[str]
 ) -> tuple[Recipe, Options]:
-    """The recipe with the flags laid over it, and the command's own `options`."""
+    """For `RECIPE FLAGS`: the recipe with the flags laid over it, and the command's own options."""
     named = bool(arguments) and not arguments[0].startswith("-")
-    if not named and not {"-h", "--help"} & set(arguments):
+    if not named and not _wants_help(arguments):
         raise UserError(
             f"name the recipe first: `{prog} RECIPE ...`, "
             f"with a YAML file or one of {', '.join(built_in_recipes())}"
         )
     recipe = load_recipe(arguments[0] if named else "base")
+    return _with_flags(recipe, options, f"{prog} RECIPE", arguments[named:], ("task",))
+
+
+def parse_for_model(
+    options: Callable[..., Options], prog: str, arguments: list[str]
+) -> tuple[str, str, Recipe, Options]:
+    """For `TASK MODEL FLAGS`, where the model and the task decide the defaults."""
+    named = list(takewhile(lambda word: not word.startswith("-"), arguments[:2]))
+    task, model = [*named, *["vqa", "base"][len(named) :]]
+    if task not in get_args(TaskName) or (len(named) < 2 and not _wants_help(arguments)):
+        raise UserError(f"start with `{prog} TASK MODEL`; TASK is {', '.join(get_args(TaskName))}")
+    recipe = finetuning_recipe(settings_of(model), task)
+    flags, unused = arguments[len(named) :], ("wording", "objectives")
+    return task, model, *_with_flags(recipe, options, f"{prog} TASK MODEL", flags, unused)
+
+
+def _with_flags(
+    recipe: Recipe,
+    options: Callable[..., Options],
+    prog: str,
+    arguments: list[str],
+    unused: tuple[str, ...],
+) -> tuple[Recipe, Options]:
+    sections = [(name, section) for name, section in recipe if name not in unused]
     unnamed = tyro.conf.arg(name="")
     both: Any = GenericAlias(
-        tuple, tuple(Annotated[kind, unnamed] for kind in (options, _unchecked(recipe)))
+        tuple, tuple(Annotated[kind, unnamed] for kind in (options, _unchecked(sections)))
     )
     given, settings = tyro.cli(
         both,
-        prog=f"{prog} RECIPE",
+        prog=prog,
         description=options.__doc__,
-        args=arguments[named:],
+        args=arguments,
     )
     flags = {word.partition("=")[0].replace("_", "-") for word in arguments}
     changes = {
@@ -58,6 +88,6 @@ def parse(
             for key, value in vars(getattr(settings, name)).items()
             if value != getattr(section, key) or f"--{name}.{key}" in flags
         }
-        for name, section in recipe
+        for name, section in sections
     }
     return recipe.changed(changes), given

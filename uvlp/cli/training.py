@@ -24,7 +24,7 @@ class TrainerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainOptions(TrainerOptions):
-    """Pre-trains, or resumes. RECIPE is tiny, small, base, paper or a YAML file."""
+    """Pre-trains, or resumes. RECIPE is a built-in name, such as tiny or base, or a YAML file."""
 
     out: Path
     """The run's folder."""
@@ -56,9 +56,9 @@ class FetchOptions:
 def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
     end_with_the_launcher()
     from uvlp.display import say
-    from uvlp.training import pretrain
+    from uvlp.training import train
 
-    pretrain.pretrain(
+    train.pretrain(
         recipe, options.images, options.text, options.out, options.init, options.deepspeed_config
     )
     say(f"Done. Next: uvlp export {shlex.quote(str(options.out))} --out MODEL")
@@ -90,7 +90,8 @@ def fetch(recipe: Recipe, options: FetchOptions) -> None:
     from uvlp.model.building import pretrained_bert
     from uvlp.model.vision import stock_encoder
 
-    stock_encoder(recipe.model, pretrained=True)
+    if recipe.model.visual == "patches":
+        stock_encoder(recipe.model, pretrained=True)
     if recipe.model.fusion:
         pretrained_bert(recipe.model.fusion, print)
     print(f"All that the recipe needs is in {HF_HUB_CACHE}.")
@@ -105,7 +106,6 @@ def demo(out: Path = Path("demo"), steps: int | None = None) -> None:
         steps: Train for this many steps in place of the recipe's.
     """
     from uvlp.demo import demo
-    from uvlp.scoring import in_words
 
     summary = demo(out, steps)
     program = (
@@ -122,7 +122,8 @@ def demo(out: Path = Path("demo"), steps: int | None = None) -> None:
         str(out / "answer.png"),
     ]
     print(
-        in_words(summary),
+        f"Points inside the box for {summary['pointing']:.1%} of {summary['expressions']:,} "
+        f"expressions ({summary['pointing_other_image']:.1%} when shown the wrong picture).",
         f"See its answers: {summary['picture']}",
         f"Try next: {shlex.join(command)}",
         sep="\n",

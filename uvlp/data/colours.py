@@ -4,7 +4,6 @@ import colorsys
 from functools import cache
 
 import numpy as np
-from PIL import Image
 
 from uvlp.data.records import Object, Role
 
@@ -43,17 +42,17 @@ def _palette() -> np.ndarray:
     return np.reshape(names, (_LEVELS,) * 3)
 
 
-def coloured(objects: list[Object], picture: Image.Image) -> list[Object]:
-    """The objects, with a colour for each that plainly has one."""
+def coloured(objects: list[Object], pixels: np.ndarray) -> list[Object]:
+    """The objects, with a colour for each that plainly has one. `pixels` is [H, W, 3 or 4]."""
     if not objects:
         return objects
     boxes = np.array([item.box for item in objects])  # [objects, 4]
     steps = 0.25 + 0.5 * (np.arange(SAMPLES) + 0.5) / SAMPLES
     xs, ys = (
         (side * (low[:, None] + (high - low)[:, None] * steps)).astype(int).clip(0, side - 1)
-        for side, low, high in zip(picture.size, boxes.T[:2], boxes.T[2:], strict=True)
+        for side, low, high in zip(pixels.shape[1::-1], boxes.T[:2], boxes.T[2:], strict=True)
     )
-    levels = np.asarray(picture)[ys[:, :, None], xs[:, None, :]] // (256 // _LEVELS)
+    levels = pixels[ys[:, :, None], xs[:, None, :], :3] // (256 // _LEVELS)
     names = _palette()[*levels.reshape(len(objects), -1, 3).transpose(2, 0, 1)]
     shares = (names[:, :, None] == np.arange(len(COLOURS))).mean(1)  # [objects, colours]
     is_clear = shares.max(1) >= CLEAR_SHARE

@@ -12,10 +12,18 @@ from uvlp.data import beton
 from uvlp.data.colours import coloured
 from uvlp.data.readers.img2dataset import original_size, unpadded
 from uvlp.data.readers.pictures import PictureFile, lies_on_its_side, read_picture, upright_size
-from uvlp.data.records import WHOLE_PICTURE, Box, Fit, Record, cropped, fit_window, in_pixels
+from uvlp.data.records import (
+    WHOLE_PICTURE,
+    Box,
+    Fit,
+    Record,
+    cropped,
+    fit_window,
+    in_pixels,
+    same_shape,
+)
 from uvlp.data.skips import Faulty, Misfit
 
-ASPECT_TOLERANCE = 0.02  # a resized copy keeps its boxes; a turned, padded or cropped one does not
 Image.core.set_use_block_allocator(1)  # Arrow can share only a picture that is in one piece
 
 
@@ -37,11 +45,6 @@ def quick_square(picture: Image.Image, window: Box, size: int) -> np.ndarray:
     return pixels.permute(0, 2, 3, 1).contiguous().numpy()[0]
 
 
-def _same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
-    stretch = (size[0] / size[1]) / (other[0] / other[1])
-    return abs(stretch - 1) <= ASPECT_TOLERANCE + 1 / min(size)
-
-
 def size_for_boxes(file: PictureFile) -> tuple[int, int]:
     """The size to assume for boxes that come with none."""
     size, original = upright_size(file), original_size(file)
@@ -56,14 +59,14 @@ def size_for_boxes(file: PictureFile) -> tuple[int, int]:
 def _without_padding(file: PictureFile, record: Record, size: tuple[int, int]) -> Image.Image:
     """For a picture that is not of its record's shape, which only padding excuses."""
     drawn_on, original = (record.width, record.height), original_size(file)
-    if original and _same_shape(original, drawn_on):  # noqa: SIM102
+    if original and same_shape(original, drawn_on):  # noqa: SIM102
         if picture := unpadded(read_picture(file)[0], original):
             return picture
     detail = (
         f"{record.image} is {size[0]} x {size[1]} when upright, but its record says "
         f"{record.width:g} x {record.height:g}; give boxes in pixels of the upright picture"
     )
-    if _same_shape(size, drawn_on[::-1]) and lies_on_its_side(file):
+    if same_shape(size, drawn_on[::-1]) and lies_on_its_side(file):
         raise Faulty("the record ignores the picture's EXIF rotation", detail)
     raise Misfit("the boxes are for a picture of another shape", detail)
 
@@ -71,14 +74,13 @@ def _without_padding(file: PictureFile, record: Record, size: tuple[int, int]) -
 def convert(file: PictureFile, record: Record, size: int, fit: Fit) -> Converted:
     picture, upright = read_picture(file, at_least=size)
     correction = ""
-    if not _same_shape(upright, (record.width, record.height)):
+    if not same_shape(upright, (record.width, record.height)):
         picture = _without_padding(file, record, upright)
         upright, correction = picture.size, "img2dataset's padding cut off the picture"
     elif upright != (record.width, record.height):
         correction = "boxes scaled to a resized copy of their picture"
     window = fit_window(*upright, fit)
     pixels = quick_square(picture, window, size)
-    seen = Image.frombytes("RGB", (size, size), pixels.data, "raw", "RGBX")
     objects = record.objects if window == WHOLE_PICTURE else cropped(record.objects, window)
-    record = record._replace(width=upright[0], height=upright[1], objects=coloured(objects, seen))
+    record = record._replace(width=upright[0], height=upright[1], objects=coloured(objects, pixels))
     return Converted(record, beton.encode(pixels), correction)

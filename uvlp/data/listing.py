@@ -5,20 +5,45 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import numpy as np
+
+from uvlp.config import Wording
+from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
 from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.readers.image_sources import ImageSources
+from uvlp.data.readers.pictures import read_picture
 from uvlp.data.records import Role, in_pixels
-from uvlp.data.skips import Skips
+from uvlp.data.skips import Faulty, Skips
+
+_COLOUR_PIXELS = 224
 
 
 def expression_lines(
-    boxes: Path, believed: DetectionFilter, skips: Skips, seed: int = 0, every_wording: bool = False
+    boxes: Path,
+    believed: DetectionFilter,
+    skips: Skips,
+    seed: int = 0,
+    every_wording: bool = False,
+    wording: Wording = Wording(),  # noqa: B008
+    pictures: ImageSources | None = None,
 ) -> Iterator[tuple[list[dict[str, Any]], int, int]]:
-    """For each record: its lines, how many objects they name, and how many objects it has."""
+    """For each record: its lines, how many objects they name, and how many objects it has.
+
+    Colours are read only if there are `pictures`.
+    """
     for record in read_boxes(boxes, believed, skips):
+        objects = record.objects
+        if pictures:
+            try:
+                picture = read_picture(pictures.find(record.image), _COLOUR_PIXELS)[0]
+            except Faulty as error:
+                skips.fault(record.place, error)
+                continue
+            objects = coloured(objects, np.asarray(picture))
         skips.kept += 1
         rng, lines = Random(f"{seed} {record.image}"), []
-        named = list(nameable(record.objects, rng))
+        named = list(nameable(objects, rng, wording))
         for target, texts in named:
             box = [round(edge, 3) for edge in in_pixels(target.box, record.width, record.height)]
             chosen = texts if every_wording else [rng.choice(texts)]

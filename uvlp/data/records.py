@@ -8,6 +8,7 @@ Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as shares of the pictu
 Payload = Literal["pixels", "regions"]
 Fit = Literal["whole", "crop"]
 WHOLE_PICTURE: Box = (0.0, 0.0, 1.0, 1.0)
+ASPECT_TOLERANCE = 0.02  # a resized copy keeps its boxes; a turned, padded or cropped one does not
 MIN_VISIBLE_SHARE = 0.5
 
 
@@ -41,6 +42,16 @@ class Record(NamedTuple):
 
 def area(box: Box) -> float:
     return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:
+    stretch = (size[0] / size[1]) / (other[0] / other[1])
+    return abs(stretch - 1) <= ASPECT_TOLERANCE + 1 / min(size)
+
+
+def best_first(objects: Sequence[Object]) -> list[Object]:
+    """The order in which objects are given a place among an image's regions."""
+    return sorted(objects, key=lambda item: (item.role == Role.DOUBTFUL, -item.score))
 
 
 def in_pixels(box: Box, width: float, height: float) -> Box:

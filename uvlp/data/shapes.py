@@ -1,80 +1,28 @@
-"""Generated scenes of coloured shapes, with their boxes and with sentences about other scenes."""
+"""`uvlp shapes`: generated scenes with their boxes, sentences about other scenes, and tasks."""
 
 import json
-import math
 from pathlib import Path
 from random import Random
 
-from PIL import Image, ImageDraw
-
 from uvlp import folders
-from uvlp.data.records import Box, Object, in_pixels
+from uvlp.data.scenes import NUMBERS, boxes_line, draw, scene
+from uvlp.data.shape_tasks import write_tasks
 
-SIDE = 128
-COLOURS = {
-    "red": (220, 50, 47),
-    "green": (60, 170, 70),
-    "blue": (50, 100, 230),
-    "yellow": (235, 205, 40),
-    "purple": (160, 70, 200),
-    "white": (240, 240, 240),
-}
-_THIRD, _TWO_THIRDS = 1 / 3, 2 / 3
-_CROSS_ARM = [(_THIRD, _THIRD), (_THIRD, 0), (_TWO_THIRDS, 0)]
-OUTLINES: dict[str, list[tuple[float, float]]] = {  # corners within a unit square
-    "circle": [
-        (0.5 + math.cos(n * math.tau / 32) / 2, 0.5 + math.sin(n * math.tau / 32) / 2)
-        for n in range(32)
-    ],
-    "square": [(0, 0), (1, 0), (1, 1), (0, 1)],
-    "triangle": [(0.5, 0), (1, 1), (0, 1)],
-    "cross": [
-        *_CROSS_ARM,
-        *((1 - y, x) for x, y in _CROSS_ARM),
-        *((1 - x, 1 - y) for x, y in _CROSS_ARM),
-        *((y, 1 - x) for x, y in _CROSS_ARM),
-    ],
-}
+SCENES_FOR_A_TASK_SCENE = 4
+# They hold every word of the tasks, so that a vocabulary made from them serves those too.
 _SENTENCES = [
     "A {colour} {tag} is {relation} a {other_colour} {other_tag}.",
     "There is a {colour} {tag} on the {side}.",
     "The {tag} on the {side} is {colour}.",
     "The {colour} {tag} is {size} than the {other_colour} {other_tag}.",
+    "How many shapes are there in the image? {count}: a {colour} {tag} and more.",
+    "What colour is the new shape? It is a {colour} {tag}, in both images.",
 ]
 
 
-def _apart(a: Box, b: Box) -> bool:
-    return a[2] < b[0] or b[2] < a[0] or a[3] < b[1] or b[3] < a[1]
-
-
-def scene(rng: Random) -> list[Object]:
-    """Two to four shapes that do not touch."""
-    objects: list[Object] = []
-    wanted = rng.randint(2, 4)
-    while len(objects) < wanted:
-        side = rng.randint(26, 48)
-        left, top = rng.randint(0, SIDE - side), rng.randint(0, SIDE - side)
-        box = (left / SIDE, top / SIDE, (left + side) / SIDE, (top + side) / SIDE)
-        if all(_apart(box, item.box) for item in objects):
-            objects.append(
-                Object(rng.choice([*OUTLINES]), box, attributes=[rng.choice([*COLOURS])])
-            )
-        elif rng.random() < 0.02:  # the shapes so far may leave no room
-            objects.clear()
-    return objects
-
-
-def draw(objects: list[Object], rng: Random) -> Image.Image:
-    picture = Image.new("RGB", (SIDE, SIDE), tuple(rng.randint(15, 60) for _ in range(3)))
-    for item in objects:
-        x0, y0, x1, y1 = in_pixels(item.box, SIDE, SIDE)
-        corners = [(x0 + x * (x1 - x0 - 1), y0 + y * (y1 - y0 - 1)) for x, y in OUTLINES[item.tag]]
-        ImageDraw.Draw(picture).polygon(corners, fill=COLOURS[item.attributes[0]])
-    return picture
-
-
 def _sentence(rng: Random) -> str:
-    one, other = rng.sample(scene(rng), 2)
+    objects = scene(rng)
+    one, other = rng.sample(objects, 2)
     return rng.choice(_SENTENCES).format(
         colour=one.attributes[0],
         tag=one.tag,
@@ -83,10 +31,11 @@ def _sentence(rng: Random) -> str:
         relation="left of" if one.box[0] < other.box[0] else "right of",
         side="left" if one.box[0] + one.box[2] < 1 else "right",
         size="larger" if one.box[2] - one.box[0] > other.box[2] - other.box[0] else "smaller",
+        count=NUMBERS[len(objects)].capitalize(),
     )
 
 
-def write_shapes(out: Path, count: int, seed: int) -> None:
+def write_shapes(out: Path, count: int, seed: int, tasks: bool = False) -> None:
     rng = Random(seed)
     with folders.writing(out, "scenes") as folder:
         (folder / "images").mkdir()
@@ -94,11 +43,8 @@ def write_shapes(out: Path, count: int, seed: int) -> None:
             for number in range(count):
                 name, objects = f"{number:06d}.png", scene(rng)
                 draw(objects, rng).save(folder / "images" / name, compress_level=1)
-                described = [
-                    {"tag": tag, "box": in_pixels(box, SIDE, SIDE), "attributes": attributes}
-                    for tag, box, _, attributes, *_ in objects
-                ]
-                line = {"image": name, "width": SIDE, "height": SIDE, "objects": described}
-                print(json.dumps(line), file=boxes)
+                print(json.dumps(boxes_line(name, objects)), file=boxes)
         (folder / "sentences.txt").write_text("".join(f"{_sentence(rng)}\n" for _ in range(count)))
+        if tasks:
+            write_tasks(folder, max(count // SCENES_FOR_A_TASK_SCENE, 8), seed)
         folders.seal(folder, "scenes", {"count": count, "seed": seed})

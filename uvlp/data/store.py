@@ -9,9 +9,10 @@ import numpy as np
 
 from uvlp import folders
 from uvlp.data import beton
-from uvlp.data.records import Fit, Object, Payload, Record, Role
+from uvlp.data.records import Fit, Object, Payload, Record, Role, best_first
 from uvlp.data.table import Table, checked_bytes, table_files, table_writer
 from uvlp.errors import UserError
+from uvlp.runs import Fitted
 
 PIXELS, REGIONS = "pixels.beton", "regions.beton"
 _FILES: dict[Payload, str] = {"pixels": PIXELS, "regions": REGIONS}
@@ -60,7 +61,8 @@ class StoreWriter(ExitStack):
         )
 
     def _check_regions(self, record: Record) -> None:
-        widths = {len(item.feature) // 2 for item in record.objects} or {0}
+        if not (widths := {len(item.feature) // 2 for item in record.objects}):
+            return
         if not self._count and any(widths):
             self._start_regions(
                 Regions(self._most_regions, max(widths), record.extractor), record.place
@@ -85,7 +87,7 @@ class StoreWriter(ExitStack):
             row["pixels"] = self._append_pixels(encoded)
         if self._regions:
             most, width, _ = self._regions
-            objects = sorted(objects, key=lambda item: (item.role == Role.DOUBTFUL, -item.score))
+            objects = best_first(objects)
             features = b"".join(item.feature for item in objects[:most])
             row["regions"] = self._append_regions(features.ljust(2 * most * width, b"\0"))
             row["scores"] = [round(item.score, 3) for item in objects]
@@ -136,6 +138,13 @@ class Store:
             for item, colour, score in zip(row["objects"], colours, scores, strict=True)
         ]
         return Record(row["image"], row["size"][0], row["size"][1], objects)
+
+    def fitted(self) -> Fitted:
+        """What a model that reads this payload is tied to."""
+        if self.payload == "pixels" or not self.regions:
+            return Fitted()
+        most, width, extractor = self.regions
+        return Fitted(extractor=extractor, region_width=width, most_regions=most)
 
     def loader(self, batch: int, threads: int = 1) -> beton.PayloadLoader:
         return beton.PayloadLoader(self.folder / _FILES[self.payload], self.payload, batch, threads)

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+VOCABULARY_SENTENCES = 50_000  # enough to find the commonest words
 Word = tuple[int, ...]  # the pieces of one word or one tag, which are masked together
 
 
@@ -28,7 +29,7 @@ class Vocabulary:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False).ids) or (self.unknown,)
 
     def sentence(self, text: str) -> tuple[int, ...]:
-        return (self.start, *self.phrase(text), self.end)
+        return (self.start, *(self.phrase(text) if text else ()), self.end)
 
     def words(self, text: str) -> list[Word]:
         encoding = self.tokenizer.encode(text, add_special_tokens=False)

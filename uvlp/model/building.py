@@ -12,6 +12,7 @@ from uvlp.data.tokens import Vocabulary
 from uvlp.errors import UserError
 from uvlp.model.network import Model, Part
 from uvlp.model.vision import HEAD_WIDTH, stock_encoder
+from uvlp.runs import Fitted
 
 transformers.logging.set_verbosity_error()  # its report on loading is checked below, not printed
 transformers.logging.disable_progress_bar()
@@ -64,6 +65,7 @@ def new_model(
     parts: Collection[Part],
     own_vocabulary: Callable[[], Vocabulary],
     say: Callable[[str], None] = print,
+    fitted: Fitted | None = None,
 ) -> Model:
     """`own_vocabulary` is called only for a BERT that starts from nothing."""
     if settings.fusion is None:
@@ -76,4 +78,4 @@ def new_model(
         for layer in vision.modules():
             if isinstance(layer, torch.nn.Linear):
                 torch.nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
-    return Model(settings, parts, vision, text, vocabulary)
+    return Model(settings, parts, vision, text, vocabulary, fitted or Fitted())

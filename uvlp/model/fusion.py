@@ -29,14 +29,14 @@ class _Rearrange(torch.autograd.Function):
         return gradient if used is None else gradient.mul_(used), None, None, None
 
 
-def _padded(rows: Tensor, padding: Padding[Tensor], heads: int) -> Tensor:
+def padded(rows: Tensor, padding: Padding[Tensor], heads: int) -> Tensor:
     """[rows, D] to [sequences, heads, length, D / heads]."""
-    padded = _Rearrange.apply(rows, padding.sources.flatten(), padding.slots, None)
-    return padded.view(*padding.sources.shape, heads, -1).transpose(1, 2)
+    spread = _Rearrange.apply(rows, padding.sources.flatten(), padding.slots, None)
+    return spread.view(*padding.sources.shape, heads, -1).transpose(1, 2)
 
 
-def _packed(padded: Tensor, padding: Padding[Tensor]) -> Tensor:
-    flat = padded.transpose(1, 2).flatten(2).flatten(0, 1)
+def packed(spread: Tensor, padding: Padding[Tensor]) -> Tensor:
+    flat = spread.transpose(1, 2).flatten(2).flatten(0, 1)
     return _Rearrange.apply(
         flat, padding.slots, padding.sources.flatten(), padding.filled.view(-1, 1)
     )
@@ -72,14 +72,23 @@ class FusionLayer(nn.Module):
         wanted, wanted_padding = (rows[only[0]], only[1]) if only else (rows, padding)
         projections = self.attention.self
         attended = F.scaled_dot_product_attention(
-            _padded(projections.query(wanted), wanted_padding, self.heads),
-            _padded(F.linear(rows, projections.key.weight), padding, self.heads),
-            _padded(projections.value(rows), padding, self.heads),
+            padded(projections.query(wanted), wanted_padding, self.heads),
+            padded(F.linear(rows, projections.key.weight), padding, self.heads),
+            padded(projections.value(rows), padding, self.heads),
             attn_mask=padding.filled[:, None, None, :],
             dropout_p=self.dropout if self.training else 0.0,
         )
-        mixed = self.attention.output.dense(_packed(attended, wanted_padding))
+        mixed = self.attention.output.dense(packed(attended, wanted_padding))
         x = self._add_and_norm(self.attention.output, mixed, wanted)
         wide = self.intermediate.dense(x)
         narrow = linear_after(self.intermediate.intermediate_act_fn, self.output.dense, wide)
         return self._add_and_norm(self.output, narrow, x)
+
+    def attention_weights(self, rows: Tensor) -> Tensor:
+        """[heads, rows, rows] for the rows of one sequence."""
+        projections = self.attention.self
+        queries, keys = (
+            layer(rows).unflatten(1, (self.heads, -1)).transpose(0, 1)
+            for layer in (projections.query, projections.key)
+        )
+        return (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)

@@ -1,25 +1,21 @@
-"""Pointing at what a phrase describes, with a trained model."""
+"""From the logits of an image's patches to a point, a box and a heatmap."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map_only
 
-import uvlp_kernels
-from uvlp.data.readers.pictures import read_picture, square, upright_rgb
-from uvlp.data.records import WHOLE_PICTURE, Box, in_pixels
-from uvlp.data.sequences import Text, pack
+from uvlp.data.readers.pictures import PictureFile, read_picture, upright_rgb
+from uvlp.data.records import Box, in_pixels
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
-from uvlp.model.saving import load_model
 
-PHRASES_A_PASS = 64
+Picture = str | Path | Image.Image | PictureFile
 FINENESS = 8  # cells along a patch's side when the box is traced
 
 
@@ -32,7 +28,7 @@ class Grounding:
     """An answer, in the pixels of the upright picture."""
 
     logits: np.ndarray = field(repr=False)  # [rows, columns] of patches
-    size: tuple[int, int]  # the picture's width and height
+    size: tuple[Any, Any]  # the picture's width and height
 
     @cached_property
     def patches(self) -> np.ndarray:
@@ -76,64 +72,15 @@ class Grounding:
         return in_pixels(shares, *self.size)
 
 
-def open_picture(
-    image: str | Path | Image.Image, at_least: int
-) -> tuple[Image.Image, tuple[int, int]]:
+def open_picture(image: Picture, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
     try:
         if isinstance(image, Image.Image):
             picture = upright_rgb(image)
             return picture, picture.size
-        return read_picture(Path(image).expanduser(), at_least)
+        return read_picture(
+            image if isinstance(image, PictureFile) else Path(image).expanduser(), at_least
+        )
     except Faulty as error:
         raise UserError(
             f"{image}: {error.reason} ({error.detail}); give a JPEG, PNG or WebP"
         ) from None
-
-
-class Grounder:
-    """What `uvlp.load` returns."""
-
-    def __init__(self, folder: Path, device: str | None = None) -> None:
-        self.folder = folder
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if uvlp_kernels.mismatches(self.device, torch.float32):
-            uvlp_kernels.use_reference(True)
-        with torch.random.fork_rng(devices=[]):  # building draws weights, which are then replaced
-            self.model = load_model(folder).to(self.device).eval()
-
-    def _text(self, phrase: str) -> Text:
-        ids, limit = (
-            self.model.vocabulary.sentence(phrase),
-            self.model.bert_config.max_position_embeddings,
-        )
-        if not phrase.strip():
-            raise UserError("the text is empty; describe the object, as in 'dog on the left'")
-        if len(ids) > limit:
-            raise UserError(f"the text has {len(ids):,} tokens; shorten it to {limit}")
-        return Text(ids, read=None)
-
-    def ground(self, image: str | Path | Image.Image, text: str) -> Grounding:
-        return self.ground_many(image, [text])[0]
-
-    @torch.inference_mode()
-    def ground_many(self, image: str | Path | Image.Image, texts: Sequence[str]) -> list[Grounding]:
-        """An answer for each text, from one encoding of the picture."""
-        model = self.model
-        if "patch_head" not in model.parts:
-            raise UserError(
-                f"{self.folder} was trained without REM and cannot point; pre-train with it on"
-            )
-        phrases = [self._text(text) for text in texts]
-        picture, size = open_picture(image, model.vision.size)
-        pixels = np.array(square(picture, WHOLE_PICTURE, model.vision.size))
-        patches = model.see(torch.from_numpy(pixels).to(self.device)[None])
-        answers = []
-        for start in range(0, len(phrases), PHRASES_A_PASS):
-            some = phrases[start : start + PHRASES_A_PASS]
-            packed = pack(some, [0] * len(some), patches.shape[1])
-            packed = tree_map_only(
-                np.ndarray, lambda array: torch.from_numpy(array).to(self.device), packed
-            )
-            logits = model.patch_logits(model(packed, patches)).view(-1, *model.vision.grid)
-            answers += [Grounding(grid, size) for grid in logits.float().cpu().numpy()]
-        return answers

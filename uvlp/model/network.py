@@ -1,4 +1,4 @@
-"""E2E-UVLP (the paper's section 2.1): vision encoder, projection, and BERT as fusion encoder."""
+"""The model: a visual input, BERT as fusion encoder, and heads (the paper's section 2.1)."""
 
 from collections.abc import Collection
 from typing import Any, Literal
@@ -9,23 +9,46 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from uvlp.config import ModelSettings
-from uvlp.data.sequences import Sequences
+from uvlp.data.sequences import Sequences, Sight
 from uvlp.data.tokens import Vocabulary
 from uvlp.model.fusion import FusionLayer
+from uvlp.model.hallucinator import Hallucinator
+from uvlp.model.heads import Sides, TaskHead, head
 from uvlp.model.memory import FeatureMemory
 from uvlp.model.vision import VisionEncoder
+from uvlp.runs import Fitted
 
-Part = Literal["vision", "tags", "word_head", "patch_head"]  # those that a model may lack
+Part = Literal[  # those that a model may lack
+    "vision",
+    "regions",
+    "tags",
+    "hallucinator",
+    "word_head",
+    "patch_head",
+    "region_heads",
+    "task_head",
+]
 _PARTS: dict[str, Part] = {
     "vision": "vision",
     "projection": "vision",
     "patch_location": "vision",
+    "region_feature": "regions",
+    "region_location": "regions",
     "tag_location": "tags",
+    "tag_norm": "tags",
     "piece_order": "tags",
+    "hallucinator": "hallucinator",
     "cls": "word_head",
     "patch_head": "patch_head",
+    "region_heads": "region_heads",
+    "task_head": "task_head",
+    "sides": "task_head",
 }
 MAX_TAG_PIECES = 8
+
+
+def visual_part(settings: ModelSettings) -> Part:
+    return "vision" if settings.visual == "patches" else "regions"
 
 
 def part_of(weight: str) -> Part | None:
@@ -54,11 +77,13 @@ class Model(nn.Module):
         vision: Any,
         text: Any,
         vocabulary: Vocabulary,
+        fitted: Fitted,
     ) -> None:
         """`vision` is a timm model, or None without that part; `text` is a BertForMaskedLM."""
         super().__init__()
         self.settings, self.parts, self.vocabulary = settings, sorted(parts), vocabulary
         self.bert_config, width = text.config, text.config.hidden_size
+        self.fitted, self.patches = fitted, 0
         self._compiled = False
         self.memory: FeatureMemory | None = None
         self.bert = text.bert
@@ -72,21 +97,44 @@ class Model(nn.Module):
             self.vision = VisionEncoder(vision, settings)
             self.projection = nn.Linear(self.vision.width, width)
             self.register_buffer("patch_boxes", patch_boxes(self.vision.grid), persistent=False)
+            self.patches = len(self.patch_boxes)
             if settings.patch_locations:
                 self.patch_location = nn.Linear(4, width, bias=False)
+        if "regions" in parts:
+            self.region_feature, self.region_location = (
+                nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width))
+                for inputs in (fitted.region_width, 4)
+            )
         if "tags" in parts:
             self.tag_location = nn.Linear(4, width)
             # On the scale of the word embeddings, which PyTorch's own start would drown.
             nn.init.normal_(self.tag_location.weight, std=text.config.initializer_range)
             nn.init.zeros_(self.tag_location.bias)
+            if settings.visual == "regions":
+                self.tag_norm = nn.LayerNorm(width)
             if settings.piece_order:
                 self.piece_order = nn.Embedding.from_pretrained(
                     torch.zeros(MAX_TAG_PIECES, width), freeze=False
                 )
+        if "hallucinator" in parts:
+            self.hallucinator = Hallucinator(settings, fitted, text.config)
         if "word_head" in parts:
             self.cls = text.cls
         if "patch_head" in parts:
             self.patch_head = nn.Linear(width, 1)
+        if "region_heads" in parts:
+            sizes = {
+                "feature": fitted.region_width,
+                "object": len(fitted.tags),
+                "attribute": len(fitted.attributes),
+            }
+            self.region_heads = nn.ModuleDict(
+                {name: head(width, width, size) for name, size in sizes.items() if size}
+            )
+        if "task_head" in parts:
+            self.task_head = TaskHead(width, fitted)
+        joins = "task_head" in parts and fitted.pictures > 1
+        self.sides = Sides(fitted.pictures, width) if joins else nn.Identity()
 
     @property
     def blocks(self) -> list[nn.Module]:
@@ -127,26 +175,53 @@ class Model(nn.Module):
             patches = patches + self.patch_location((2 * self.patch_boxes - 1).to(patches.dtype))
         return patches
 
+    def embed_regions(self, features: Tensor, boxes: Tensor) -> Tensor:
+        dtype = self.modality.dtype
+        placed = self.region_location((2 * boxes - 1).to(dtype))
+        regions = self.region_feature(features.to(dtype)) + placed
+        return F.dropout(regions, self.settings.dropout, self.training)
+
+    def look(self, payload: Tensor, sight: Sight[Tensor]) -> Tensor:
+        """A micro-batch's pixels or region features to its visual rows, [images, rows, D]."""
+        if self.patches:
+            return self.sides(self.see(payload, sight.flips, sight.ids))
+        features = payload[:, : sight.boxes.shape[1]] * sight.shown
+        return self.sides(self.embed_regions(features, sight.boxes))
+
     def _embed(self, text: Sequences[Tensor], with_tags: bool) -> Tensor:
-        embeddings = self.bert.embeddings
+        embeddings, settings = self.bert.embeddings, self.settings
         words = embeddings.word_embeddings(text.ids)  # [tokens, D]
         places = embeddings.position_embeddings(text.positions)
+        first_segment = embeddings.token_type_embeddings(text.ids.new_zeros(1))
+        apart = None
         if with_tags:
             locations = self.tag_location((2 * text.boxes - 1).to(words.dtype))
-            if self.settings.piece_order:
-                locations = locations + self.piece_order(
-                    text.positions.clamp(max=MAX_TAG_PIECES - 1)
-                )
+            if settings.visual == "regions":  # U-VisualBERT norms a tag's box by itself
+                apart, locations = self.tag_norm(locations) * text.is_tag, torch.zeros_like(places)
+            if settings.piece_order:
+                order = text.positions.clamp(max=MAX_TAG_PIECES - 1)
+                locations = locations + self.piece_order(order)
+            if settings.attributes == "add":
+                words = words + embeddings.word_embeddings(text.added) * (text.added > 0)[:, None]
             places = torch.where(text.is_tag, locations, places)
-        first_segment = embeddings.token_type_embeddings(text.ids.new_zeros(1))
         tokens = embeddings.LayerNorm(words + first_segment + places)
-        return F.dropout(tokens, self.settings.dropout, self.training)
+        tokens = tokens if apart is None else tokens + apart
+        return F.dropout(tokens, settings.dropout, self.training)
 
-    def forward(self, text: Sequences[Tensor], patches: Tensor | None = None) -> Tensor:
-        """The outputs [read rows, D] that `text.read` asks for. `patches` is from `see`."""
-        rows = self._embed(text, "tags" in self.parts and patches is not None) + self.modality[0]
-        if patches is not None:
-            rows = torch.cat([rows, (patches + self.modality[1])[text.images].flatten(0, 1)])
+    def hallucinate(self, text: Sequences[Tensor]) -> Tensor:
+        """[tokens, region width]: a region feature for each token, from the words alone."""
+        return self.hallucinator(self._embed(text, with_tags=False), text.rows)
+
+    def imagine(self, text: Sequences[Tensor]) -> Tensor:
+        """Visual rows [tokens, D] for a text that has no image."""
+        return self.embed_regions(self.hallucinate(text), text.boxes)
+
+    def forward(self, text: Sequences[Tensor], visual: Tensor | None = None) -> Tensor:
+        """The outputs [read rows, D] that `text.read` asks for. `visual` is [..., D]."""
+        rows = self._embed(text, "tags" in self.parts and visual is not None) + self.modality[0]
+        if visual is not None:
+            every = (visual + self.modality[1]).flatten(0, -2)
+            rows = torch.cat([rows, every.index_select(0, text.visual)])
         *layers, last = self.bert.encoder.layer
         for layer in layers:
             rows = self._run(layer, rows, text.rows, None)
@@ -154,4 +229,4 @@ class Model(nn.Module):
 
     def patch_logits(self, outputs: Tensor) -> Tensor:
         """[sequences * patches, D] to REM's logits [sequences, patches]."""
-        return self.patch_head(outputs).view(-1, len(self.patch_boxes))
+        return self.patch_head(outputs).view(-1, self.patches)

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -15,7 +16,7 @@ from uvlp.data.tokens import Vocabulary
 from uvlp.errors import UserError
 from uvlp.model.network import Model, Part, part_of
 from uvlp.model.vision import stock_encoder
-from uvlp.runs import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from uvlp.runs import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS, Fitted, saved_config
 
 
 def shape_of(settings: ModelSettings) -> dict[str, object]:
@@ -27,6 +28,8 @@ def save_model(model: Model, weights: Mapping[str, torch.Tensor], folder: Path) 
     config = {
         "model_type": "uvlp",
         "shape": shape_of(model.settings),
+        "training": model.settings.model_dump(include={"dropout", "frozen_blocks", "finetuning"}),
+        "fitted": model.fitted.model_dump(),
         "parts": model.parts,
         "bert": model.bert_config.to_diff_dict(),
     }
@@ -39,8 +42,10 @@ def save_model(model: Model, weights: Mapping[str, torch.Tensor], folder: Path) 
     shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors ignores the umask
 
 
-def saved_shape(folder: Path) -> dict[str, object]:
-    return json.loads((folder / CONFIG).read_bytes())["shape"]
+_DECIDED_BY: dict[Part, tuple[str, ...]] = {
+    "region_heads": ("tags", "attributes"),
+    "task_head": ("task", "labels"),
+}
 
 
 def load_model(
@@ -48,21 +53,38 @@ def load_model(
     settings: ModelSettings | None = None,
     parts: Collection[Part] | None = None,
     say: Callable[[str], None] = print,
+    fitted: Fitted | None = None,
 ) -> Model:
     """The model in a folder from `runs.find_model`.
 
-    To train it further, give `settings` of the same shape, and the `parts` that are now wanted.
+    To train it further, give `settings` of the same shape, the `parts` that are now wanted, and
+    what the new data have `fitted`.
     """
-    config = json.loads((folder / CONFIG).read_bytes())
-    settings = settings or ModelSettings(**config["shape"])
-    had, wanted = set(config["parts"]), set(config["parts"] if parts is None else parts)
+    own_settings, own_fitted, own_parts = saved_config(folder)
+    settings, fitted = settings or own_settings, fitted or own_fitted
+    had: set[Any] = set(own_parts)
+    wanted = had if parts is None else set(parts)
+    own_fitted.refuse_other_extractor(fitted.extractor, f"the model {folder}")
+    if "hallucinator" in had:
+        fitted = fitted.model_copy(update={"dictionary_words": own_fitted.dictionary_words})
+    renewed = {
+        part
+        for part, keys in _DECIDED_BY.items()
+        if part in had & wanted
+        and any(getattr(fitted, key) != getattr(own_fitted, key) for key in keys)
+    }
     vision = stock_encoder(settings, pretrained="vision" not in had) if "vision" in wanted else None
-    text = BertForMaskedLM(BertConfig(**config["bert"]))
+    text = BertForMaskedLM(BertConfig(**json.loads((folder / CONFIG).read_bytes())["bert"]))
     vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)))
-    model = Model(settings, wanted, vision, text, vocabulary)
-    saved = load_file(folder / WEIGHTS)
+    model = Model(settings, wanted, vision, text, vocabulary, fitted)
+    saved = {
+        name: weight
+        for name, weight in load_file(folder / WEIGHTS).items()
+        if part_of(name) not in renewed
+    }
+    changed = had ^ wanted | renewed
     expected, found = (
-        {(name, weight.shape) for name, weight in weights if part_of(name) not in had ^ wanted}
+        {(name, weight.shape) for name, weight in weights if part_of(name) not in changed}
         for weights in (model.named_parameters(), saved.items())
     )
     if wrong := sorted({name for name, _ in expected ^ found}):
@@ -71,7 +93,8 @@ def load_model(
             f"surplus or of another shape, such as {wrong[0]}; export the model again"
         )
     model.load_state_dict(saved, strict=False)  # checked above; a tied weight is saved once
-    for part in sorted(had ^ wanted):
-        fate = "is not in use, and is left out" if part in had else "is not there, and is added"
-        say(f"{folder}: the part `{part}` {fate}.")
+    fates = {"left out": had - wanted, "new": wanted - had | renewed}
+    if changed:
+        shown = (f"{fate}: {', '.join(sorted(names))}" for fate, names in fates.items() if names)
+        say(f"Starting from {folder}, with these parts {'; '.join(shown)}.")
     return model

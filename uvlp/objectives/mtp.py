@@ -2,28 +2,32 @@
 
 from random import Random
 
+from uvlp.config import Recipe
 from uvlp.data.masking import mask_words
-from uvlp.data.records import WHOLE_PICTURE, Object, Role
-from uvlp.data.sequences import Text
-from uvlp.objectives.objective import Example, WordPrediction
+from uvlp.data.records import Object
+from uvlp.data.tags import Tags, usable
+from uvlp.model.network import Part
+from uvlp.objectives.objective import Example, Terms, WordPrediction
 
 
 class MaskedTagPrediction(WordPrediction):
-    name, modality, parts = "mtp", "image", {"vision", "tags", "word_head"}
+    name, modality = "mtp", "image"
+
+    @classmethod
+    def is_on(cls, recipe: Recipe) -> bool:
+        return recipe.objectives.mtp and recipe.model.visual == "patches"  # else see regions.py
+
+    @classmethod
+    def parts(cls, recipe: Recipe) -> set[Part]:
+        return {"vision", "tags", "word_head"}
 
     def examples(self, sample: list[Object], rng: Random) -> list[Example]:
         settings = self.recipe.data
-        left_out = (Role.CUT,) if settings.doubtful_tags else (Role.CUT, Role.DOUBTFUL)
-        objects = [item for item in sample if item.role not in left_out]
-        if not objects:
+        chosen = usable(sample, settings.doubtful_tags)
+        if not chosen:
             return []
-        if len(objects) > settings.tags:
-            objects = rng.sample(objects, settings.tags)
-        tags = [self.vocabulary.phrase(item.tag) for item in objects]
-        masked = mask_words(tags, self.recipe.objectives.mask_rate, self.vocabulary, rng)
-        boxes = [item.box for item, tag in zip(objects, tags, strict=True) for _ in tag]
-        pieces = [piece for tag in tags for piece in range(len(tag))]
-        text = Text(
-            masked.ids, masked.places, [WHOLE_PICTURE, *boxes, WHOLE_PICTURE], [0, *pieces, 0]
-        )
-        return [Example(text, masked.labels)]
+        if len(chosen) > settings.tags:
+            chosen = rng.sample(chosen, settings.tags)
+        tags = Tags.of(sample, chosen, self.vocabulary)
+        masked = mask_words(tags.words, self.recipe.objectives.mask_rate, self.vocabulary, rng)
+        return [Example(tags.ending(masked.ids, masked.places), {"mtp": Terms(masked.labels)})]

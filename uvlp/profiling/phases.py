@@ -81,7 +81,8 @@ class Phases:
     def take_update(self, updates: Iterator[Update]) -> None:
         trainer, backend = self.trainer, deepspeed.comm.comm.cdb
         timed = [
-            ("vision", trainer.job.model, "see"),
+            ("vision", trainer.job.model, "look"),
+            ("fusion", trainer.job.model, "hallucinate"),
             ("fusion", trainer.job.model, "forward"),
             ("losses", trainer.job, "forward"),
             ("backward", trainer.engine, "backward"),

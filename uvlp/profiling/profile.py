@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,6 +18,7 @@ from uvlp.data.made_up import made_up_data
 from uvlp.data.records import Fit
 from uvlp.data.stream import Stream, Update
 from uvlp.display import progress
+from uvlp.objectives.sources import PretrainingData
 from uvlp.profiling import memory, work
 from uvlp.profiling.phases import ONCE, PHASES, Phases, device_time
 from uvlp.profiling.report import Report
@@ -83,7 +85,7 @@ def _encodings_saved(setup: Setup, trainer: Trainer) -> float:
     if not remembered:
         return 0.0
     views, draws = (
-        setup.data.epoch * (1 + setup.recipe.data.flip),
+        setup.epoch * (1 + setup.recipe.data.flip),
         setup.last_step * setup.plan.share,
     )
     held = min(views, remembered.room())
@@ -106,10 +108,15 @@ def profile(
         if made_up:
             scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
             fit: Fit = "crop" if recipe.data.fit == "crop" else "whole"
-            images, text = made_up_data(scratch, recipe.model.image_size, fit)
+            images, text = made_up_data(
+                scratch,
+                recipe.model.image_size,
+                fit,
+                with_features=recipe.model.visual == "regions",
+            )
         if find_micro_batch and recipe.train.micro_batch is None:  # start from one that fits
             recipe = recipe.changed({"train": {"micro_batch": 4}})
-        setup = Setup(recipe, images, text, ds_file)
+        setup = Setup(recipe, partial(PretrainingData, recipe, images, text), ds_file)
         ranks, plan, device = setup.ranks, setup.plan, setup.ranks.device
         with ranks.patiently():
             folder = held.enter_context(folders.writing(out, "profile")) if ranks.leads else None

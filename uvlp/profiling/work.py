@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from uvlp.data.sequences import Sequences
 from uvlp.data.stream import MicroBatch
 from uvlp.model.network import Model
 from uvlp.model.vision import VisionEncoder
@@ -40,6 +41,15 @@ def _vision_attention(vision: VisionEncoder) -> float:
     )
 
 
+def _pairs(encoder: str, sequences: Sequences[torch.Tensor], model: Model) -> float:
+    """Of a query and a key, over all of an encoder's layers."""
+    rows, read = (padding.filled.sum(1) for padding in (sequences.rows, sequences.read_rows))
+    if encoder == "hallucinator":
+        keys = rows + model.fitted.dictionary_words
+        return model.settings.hallucinator_layers * (rows * keys).sum().item()
+    return ((model.bert_config.num_hidden_layers - 1) * rows + read).mul(rows).sum().item()
+
+
 @torch.no_grad()
 @torch.compiler.set_stance("force_eager")
 def flop_count(
@@ -55,13 +65,12 @@ def flop_count(
         with FlopCounterMode(display=False) as counter:
             forward(batch)
         counts = counter.get_flop_counts()
-        sequences, config = batch.inputs.sequences, model.bert_config
-        rows, read = (padding.filled.sum(1) for padding in (sequences.rows, sequences.read_rows))
-        pairs = ((config.num_hidden_layers - 1) * rows + read).mul(rows).sum().item()
-        total += 3 * (
-            sum(counts["Global"].get(op, 0) for op in _MATMULS) + 4 * pairs * config.hidden_size
+        attended = sum(
+            _pairs(encoder, sequences, model) for encoder, sequences in batch.inputs.passes.items()
         )
-        if batch.payload is not None:
+        products = sum(counts["Global"].get(op, 0) for op in _MATMULS)
+        total += 3 * (products + 4 * attended * model.bert_config.hidden_size)
+        if batch.payload is not None and model.patches:
             attention = len(batch.payload) * _vision_attention(model.vision)
             seen = next(ops for name, ops in counts.items() if name.endswith("vision"))
             frozen = model.vision.frozen_blocks / len(model.vision.blocks)

@@ -9,5 +9,10 @@ data:
   flip: false
   expressions: 1
   doubtful_tags: true
+wording:
+  ordinals: false
+  relations: false
+  colours: false
+  varied: false
 train:
   new_lr_scale: 1

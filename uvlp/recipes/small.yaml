@@ -4,6 +4,7 @@ model:
   image_size: 224
   fusion: google/bert_uncased_L-2_H-128_A-2
   frozen_blocks: 12
+  finetuning: small
 objectives:
   rem_weight: 10
 data:

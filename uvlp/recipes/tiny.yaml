@@ -10,6 +10,7 @@ model:
   fusion_layers: 2
   dropout: 0
   compile: "off"
+  finetuning: tiny
 objectives:
   rem_weight: 10
 data:

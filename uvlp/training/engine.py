@@ -1,6 +1,5 @@
-"""The DeepSpeed engine around a job, and the set-up of the device that it runs on."""
+"""The DeepSpeed engine around a job."""
 
-import ctypes
 import io
 import logging
 import os
@@ -19,7 +18,6 @@ from uvlp.config import TrainSettings
 from uvlp.errors import UserError, explain
 from uvlp.model.network import Model
 from uvlp.training import ds_config
-from uvlp.training.interfaces import ranks_on_this_node
 from uvlp.training.job import Job
 from uvlp.training.optimizer import adamw
 from uvlp.training.ranks import Ranks
@@ -34,32 +32,9 @@ warnings.filterwarnings(
 )  # in DeepSpeed's calls
 # On a CPU this op takes 38 s to compile and leaves 69 MB a rank behind in /dev/shm.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-
-
-def tune_cpu() -> None:
-    # glibc hands freed activations back to the kernel, and every step would fault them in again.
-    trim_threshold, mmap_max = -1, -4
-    ctypes.CDLL(None).mallopt(trim_threshold, -1)
-    ctypes.CDLL(None).mallopt(mmap_max, 0)
-    # Sharp attention yields denormal numbers, which halve the speed of a step.
-    torch.set_flush_denormal(True)
-    # Attention with dropout runs unfused on a CPU, and in fp32 unless this is set.
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+if not torch.cuda.is_available():
     # DeepSpeed refuses fp16 where there are no instructions for it, but torch emulates it.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
-
-
-def prepare_device(device: torch.device, deterministic: bool) -> None:
-    if "OMP_NUM_THREADS" not in os.environ:  # DeepSpeed's launcher lets every rank take all cores
-        own_cores = len(os.sched_getaffinity(0)) // ranks_on_this_node()
-        torch.set_num_threads(max(1, min(torch.get_num_threads(), own_cores)))
-    if device.type == "cpu":
-        tune_cpu()
-        return
-    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for every new text length
-    if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
 
 
 def check_kernels(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None]) -> bool:

@@ -22,12 +22,16 @@ class Tally:
     def __init__(self, names: Collection[str], device: torch.device) -> None:
         self._rows = {name: row for row, name in enumerate(names)}
         self._sums = torch.zeros(len(names), 2, device=device)  # loss, correct
-        self._counts = np.zeros(len(names))
+        self._counts = np.zeros((len(names), 2))
 
     def add(self, scores: Mapping[str, Score], counts: Mapping[str, int]) -> None:
         for name, (loss, correct, _) in scores.items():
-            self._sums[self._rows[name]] += torch.stack([loss.detach(), correct.float()])
-            self._counts[self._rows[name]] += counts[name]
+            row = self._rows[name]
+            self._sums[row, 0] += loss.detach()
+            self._counts[row, 0] += counts[name]
+            if correct is not None:
+                self._sums[row, 1] += correct
+                self._counts[row, 1] += counts[name]
 
     def absorb(self, other: "Tally") -> None:
         self._sums += other._sums
@@ -40,10 +44,10 @@ class Tally:
         self._sums.zero_()
         self._counts[:] = 0
         return {
-            f"{prefix}{kind}/{name}": sums[column] / sums[2]
+            f"{prefix}{kind}/{name}": sums[column] / sums[2 + column]
             for column, kind in enumerate(["loss", "accuracy"])
             for name, sums in zip(self._rows, totals, strict=True)
-            if sums[2]
+            if sums[2 + column]
         }
 
 

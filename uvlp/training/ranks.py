@@ -8,7 +8,7 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
@@ -130,6 +130,14 @@ class Ranks:
                 done.set()
             answering.result()
         self.raise_together(failure)
+
+    def one_a_node_first(self, build: Callable[[], T]) -> T:
+        """For work that may download: the other ranks then find the files in place."""
+        for downloads in (True, False):
+            with self.patiently():
+                if downloads == (self.local_rank == 0):
+                    built = build()
+        return built
 
     def check_same(self, values: dict[str, Any]) -> None:
         leaders, *others = self.gather(values)

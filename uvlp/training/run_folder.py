@@ -14,7 +14,7 @@ from uvlp.training.ranks import Ranks
 
 # These change how a run is carried out, not what it computes.
 _MAY_CHANGE: dict[str, Any] = {
-    "model": {"recompute", "compile"},
+    "model": {"recompute", "compile", "dictionary", "finetuning"},
     "data": {"workers", "fit"},
     "train": {"stop_at", "micro_batch", "pattern", "deterministic"},
     "checkpoint": True,

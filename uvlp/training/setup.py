@@ -1,6 +1,7 @@
 """From a command's arguments to ranks, data, a model and an engine."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from uvlp.display import say
 from uvlp.errors import UserError
 from uvlp.model.building import new_model
 from uvlp.model.network import Model
-from uvlp.model.saving import load_model, saved_shape, shape_of
-from uvlp.objectives.pretraining import Pretraining, PretrainingData
+from uvlp.model.saving import load_model, shape_of
+from uvlp.runs import saved_config
 from uvlp.training import ds_config
-from uvlp.training.engine import prepare_device
+from uvlp.training.devices import prepare_device
+from uvlp.training.job import Data
 from uvlp.training.ranks import Ranks
 from uvlp.training.trainer import Trainer
 
@@ -23,23 +25,21 @@ from uvlp.training.trainer import Trainer
 class Setup:
     """All that follows from a command's arguments, checked to be the same on every rank."""
 
-    def __init__(
-        self, recipe: Recipe, images: Path | None, text: Path | None, ds_file: Path | None
-    ) -> None:
+    def __init__(self, recipe: Recipe, open_data: Callable[[], Data], ds_file: Path | None) -> None:
         self.recipe, self.ranks = recipe, Ranks(recipe.ranks.timeout)
         train, ranks = recipe.train, self.ranks
         prepare_device(ranks.device, train.deterministic)
         with ranks.patiently():
-            self.data = PretrainingData(recipe, images, text)
-            self.plan = Plan.of(
-                train, self.data.samples, ranks.rank, ranks.count, ranks.device.type
-            )
+            self.data = open_data()
+            self.plan = Plan.of(train, self.data.orders, ranks.rank, ranks.count, ranks.device.type)
             self.ds_file = ds_config.find_file(ds_file, ranks.device)
             self.ds_config = ds_config.load(self.ds_file, train, self.plan, ranks.device)
-        self.steps = train.steps or math.ceil((train.epochs or 0) * self.data.epoch / train.batch)
+        orders = self.data.orders
+        self.epoch = orders.get("image", next(iter(orders.values()))).epoch
+        self.steps = train.steps or math.ceil((train.epochs or 0) * self.epoch / train.batch)
         self.last_step = min(self.steps, train.stop_at or self.steps)
         ranks.check_same(
-            recipe.model_dump() | self.data.fingerprints | {"deepspeed": self.ds_config}
+            recipe.model_dump(mode="json") | self.data.fingerprints | {"deepspeed": self.ds_config}
         )
         self.precision = ds_config.precision(self.ds_config)
 
@@ -47,8 +47,8 @@ class Setup:
         settings, parts = self.recipe.model, self.data.parts
         torch.manual_seed(self.recipe.train.seed)
         if saved is None:
-            return new_model(settings, parts, self.data.new_vocabulary, say)
-        if changes := differences(saved_shape(saved), shape_of(settings)):
+            return new_model(settings, parts, self.data.new_vocabulary, say, self.data.fitted)
+        if changes := differences(shape_of(saved_config(saved)[0]), shape_of(settings)):
             shown = "; ".join(
                 f"model.{key} is {old}, not {new}" for key, (old, new) in changes.items()
             )
@@ -56,28 +56,26 @@ class Setup:
                 f"{saved} has another shape than the recipe: {shown}. "
                 "Use the recipe that it was made with"
             )
-        return load_model(saved, settings, parts, say)
+        return load_model(saved, settings, parts, say, self.data.fitted)
 
     def trainer(self, saved: Path | None, converted: bool = False) -> Trainer:
         """The engine around a new model, or around the one in `saved`."""
         ranks = self.ranks
-        for downloads in (True, False):  # one rank a node goes first, and the rest find its files
-            with ranks.patiently():
-                if downloads == (ranks.local_rank == 0):
-                    job = Pretraining(self._model(saved), self.data)
+        device = ranks.device if ranks.leads else None
+        job = ranks.one_a_node_first(lambda: self.data.job(self._model(saved), device))
         config: dict[str, Any] = self.ds_config | {"checkpoint": {"load_universal": converted}}
         return Trainer(job, self.recipe.train, self.steps, config, ranks)
 
     def stream(self, trainer: Trainer, micro_batch: int) -> Stream:
-        store = self.data.store
-        pixels = store.loader(micro_batch, self.recipe.data.workers) if store else None
-        return Stream(trainer.job, pixels, self.ranks.device)
+        store, pictures = self.data.store, micro_batch * self.data.pictures_a_sample
+        loader = store.loader(pictures, self.recipe.data.workers) if store else None
+        return Stream(trainer.job, loader, self.ranks.device)
 
     def announce(self) -> None:
         plan, ranks = self.plan, self.ranks
         passes = " and ".join(
             f"{self.last_step * plan.batch / order.epoch:,.2f} epochs of {order.epoch:,} "
-            f"{'images' if modality == 'image' else 'sentences'}"
+            f"{self.data.units[modality]}"
             for modality, order in sorted(self.data.orders.items())
         )
         say(f"{self.last_step:,} steps of {plan.batch} come to {passes}.")
@@ -89,7 +87,8 @@ class Setup:
             say(
                 f"This device emulates {self.precision}, very slowly; leave out --deepspeed_config."
             )
-        if (store := self.data.store) and store.size < (size := self.recipe.model.image_size):
+        store, size = self.data.store, self.recipe.model.image_size
+        if store and store.payload == "pixels" and store.size < size:
             say(
                 f"The store's {store.size} px pictures are enlarged; prepare it with --size {size}."
             )

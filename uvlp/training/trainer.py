@@ -1,5 +1,6 @@
 """One update, and one pass over held-out data."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -72,6 +73,13 @@ class Trainer:
         self.skipped_in_a_row = 0 if engine.was_step_applied() else self.skipped_in_a_row + 1
         if not self.skipped_in_a_row:
             self.tally.absorb(tally)
+
+    def close(self) -> None:
+        """Lets go of the device's memory, for the next run in this process."""
+        self.job.model.memory = None
+        self.engine.destroy()
+        del self.engine
+        gc.collect()
 
     def weights(self) -> dict[str, torch.Tensor]:
         """The whole model in fp32 on the first rank, nothing on the others. All must call it."""

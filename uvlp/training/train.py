@@ -1,5 +1,6 @@
-"""`uvlp pretrain`: claims the run's folder, finds where to go on from, and starts the loop."""
+"""A run, of pre-training or fine-tuning: claims its folder, resumes, and starts the loop."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from uvlp import folders
 from uvlp.config import Recipe
 from uvlp.display import say
 from uvlp.errors import UserError
-from uvlp.objectives.heatmaps import heatmap_sheet
+from uvlp.objectives.sources import PretrainingData
 from uvlp.runs import WEIGHTS, Run, RunState, find_model
 from uvlp.training import run_folder
 from uvlp.training.checkpoints import Checkpoints
+from uvlp.training.job import Data
 from uvlp.training.loop import Loop
 from uvlp.training.metrics import MetricsLog
 from uvlp.training.ranks import explaining_failures
@@ -32,18 +34,21 @@ def _init_fingerprint(run: Run, init: str | None) -> str | None:
         raise
 
 
-def pretrain(
+def train(
     recipe: Recipe,
-    images: Path | None,
-    text: Path | None,
+    open_data: Callable[[], Data],
     out: Path,
     init: str | None = None,
     ds_file: Path | None = None,
+    first_stage: Callable[[], Path] | None = None,
 ) -> None:
-    """Trains in `out`, going on from its newest whole checkpoint if it has one."""
+    """Trains in `out`, going on from its newest whole checkpoint if it has one.
+
+    `first_stage` makes the model to start from, once the folder is ours.
+    """
     run, stop = Run(out), Stop(recipe.checkpoint.minutes)
     with explaining_failures(), ExitStack() as held:
-        setup = Setup(recipe, images, text, ds_file)
+        setup = Setup(recipe, open_data, ds_file)
         ranks, data = setup.ranks, setup.data
         with ranks.patiently():
             inputs = data.fingerprints | {"--init": _init_fingerprint(run, init)}
@@ -54,9 +59,11 @@ def pretrain(
         if done == setup.last_step:
             say(f"{out} has already finished, at step {done:,}.")
             return
+        start = first_stage() if first_stage and not done else init
         setup.announce()
-        saved = run.checkpoint(done) if done else find_model(init) if init else None
+        saved = run.checkpoint(done) if done else find_model(start) if start else None
         trainer = setup.trainer(saved, converted=bool(done) and checkpoints.needs_converting(done))
+        held.callback(trainer.close)
         stream = setup.stream(trainer, setup.plan.micro_batch)
         if trainer.job.model.memory:
             say("The frozen encoder's features are kept, so steps speed up once the images recur.")
@@ -65,15 +72,23 @@ def pretrain(
             checkpoints.load(trainer.engine, done)
 
         def validate() -> tuple[dict[str, float], dict[str, Image.Image]]:
-            turns = setup.plan.validation(max(order.held_out for order in data.orders.values()))
+            turns = setup.plan.validation(data.held_out)
             scores, first = trainer.validate(stream.micro_batches(turns))
-            drawn = ranks.leads and "rem" in first
-            return scores, {
-                "val/rem": heatmap_sheet(*first["rem"], trainer.job.model)
-            } if drawn else {}
+            return scores, trainer.job.pictures(first) if ranks.leads else {}
 
         log = held.enter_context(closing(MetricsLog(run, done))) if ranks.leads else None
         with stop.listening():
             Loop(recipe, trainer, stream, setup.plan, checkpoints, log, validate).run(
                 done, setup.last_step, stop
             )
+
+
+def pretrain(
+    recipe: Recipe,
+    images: Path | None,
+    text: Path | None,
+    out: Path,
+    init: str | None = None,
+    ds_file: Path | None = None,
+) -> None:
+    train(recipe, lambda: PretrainingData(recipe, images, text), out, init, ds_file)

@@ -1,0 +1,150 @@
+"""`uvlp detect`: labels pictures a part at a time, over all ranks, and joins the parts."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING, NamedTuple
+
+from uvlp import folders
+from uvlp.config import RankSettings
+from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.image_sources import ImageSources
+from uvlp.data.readers.pictures import read_picture, upright_size
+from uvlp.data.records import Record, Role, in_pixels, seen_through
+from uvlp.data.skips import Faulty, Skips
+from uvlp.detection.labeller import Labeller, Line, Work, wanted_words
+from uvlp.detection.parts import Parts
+from uvlp.detection.settings import Detection
+from uvlp.display import progress, say
+from uvlp.errors import UserError
+from uvlp.training.devices import prepare_device
+from uvlp.training.ranks import Ranks, explaining_failures
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+PART = 128  # pictures; at most this many a rank are labelled again after a kill
+BATCH = {"cpu": 1, "cuda": 16}  # on a CPU, one picture's maps stay in the cache
+
+
+class Summary(NamedTuple):
+    pictures: int
+    boxes: int
+    skipped: dict[str, int]
+    listing: Path
+
+
+def _given(record: Record) -> Line:
+    objects = [
+        {"tag": item.tag, "box": [round(n, 2) for n in in_pixels(item.box, *record[1:3])]}
+        | ({"attributes": item.attributes} if item.attributes else {})
+        | ({"score": item.score} if item.score < 1 else {})
+        | ({"crowd": True} if item.role == Role.CROWD else {})
+        for item in record.objects
+        if item.tag
+    ]
+    return {
+        "image": record.image,
+        "width": record.width,
+        "height": record.height,
+        "objects": objects,
+    }
+
+
+def _works(pictures: ImageSources, boxes: Path | None, skips: Skips) -> Iterator[Work]:
+    for place, error in pictures.faults:
+        skips.fault(place, error)
+    if boxes is None:
+        yield from map(Work, pictures)
+        return
+    sizes = lambda name: upright_size(pictures.find(name))  # noqa: E731
+    for record in read_boxes(boxes, DetectionFilter(), skips, Reading(features=False), sizes):
+        try:
+            yield Work(pictures.find(record.image), _given(record))
+            skips.kept += 1
+        except Faulty as error:
+            skips.fault(record.place, error)
+
+
+def _labeller(settings: Detection, words: list[str], ranks: Ranks, batch: int | None) -> Labeller:
+    prepare_device(ranks.device)
+    return ranks.one_a_node_first(
+        lambda: Labeller(settings, words, ranks.device, batch or BATCH[ranks.device.type])
+    )
+
+
+def sample_sheet(sources: list[Path], settings: Detection, count: int) -> "Image.Image":
+    from uvlp.drawing import SHOWN_PIXELS, Mark, Panel, sheet
+
+    pictures, ranks = ImageSources(sources), Ranks(RankSettings().timeout)
+    files = [pictures[n] for n in Random(0).sample(range(len(pictures)), min(count, len(pictures)))]
+    labeller = _labeller(settings, wanted_words(settings), ranks, None)
+    panels = []
+    for place, line in sorted(labeller.lines(map(Work, files)), key=lambda pair: pair[0]):
+        if "reason" in line:
+            say(f"{line['place']}: {line['reason']} ({line['detail']})")
+            continue
+        whole = (0, 0, line["width"], line["height"])
+        marks = [
+            Mark(seen_through(item["box"], whole), f"{item['tag']} {item['score']:.2f}")
+            for item in line["objects"]
+        ]
+        panels.append(
+            Panel(read_picture(files[place], SHOWN_PIXELS)[0], line["image"], marks=marks)
+        )
+    if not panels:
+        raise UserError("none of the sampled pictures can be read; check the folder")
+    return sheet(panels, inches=3.6)
+
+
+def _join(parts: Parts, count: int, skips: Skips) -> Summary:
+    skips.kept = boxes = 0
+    with parts.joining() as joined:
+        for text in parts.lines(count):
+            if "reason" in (line := json.loads(text)):
+                skips.fault(line["place"], Faulty(line["reason"], line["detail"]))
+            else:
+                joined.write(text)
+                skips.kept, boxes = skips.kept + 1, boxes + len(line["objects"])
+        skips.refuse_if_mostly_faulty()
+    return Summary(skips.kept, boxes, skips.reasons, parts.skipped)
+
+
+def detect(
+    sources: list[Path], out: Path, settings: Detection, batch: int | None = None
+) -> Summary | None:
+    """The summary, on the first rank and unless the job had finished before."""
+    with explaining_failures(), ExitStack() as held:
+        ranks, parts, finished = Ranks(RankSettings().timeout), Parts(out), False
+        with ranks.patiently():
+            pictures, words = ImageSources(sources), wanted_words(settings)
+            job = asdict(settings) | {"words": words, "nouns_from": None, "nouns": None}
+            job["boxes"] = settings.boxes and folders.whole_digest(settings.boxes)
+            job["pictures"] = pictures.fingerprint
+            if ranks.leads:
+                finished = held.enter_context(parts.claimed(job))
+        ranks.check_same(job)
+        if ranks.gather(finished)[0]:
+            say(f"{out} is already finished.")
+            return None
+        labeller = _labeller(settings, words, ranks, batch)
+        with ranks.patiently(), progress("picture") as bar:
+            if not parts.is_shared():
+                raise UserError(f"{out} is not where rank 0 writes; put --out on a shared disk")
+            listing = held.enter_context(parts.listing(ranks.leads))
+            skips, count = Skips(listing), 0
+            works = _works(pictures, settings.boxes, skips)
+            while part := list(islice(works, PART)):
+                if count % ranks.count == ranks.rank and not parts.has(count):
+                    lines = {}
+                    for place, line in labeller.lines(part):
+                        lines[place] = line
+                        bar.update(min(count * PART + len(lines), len(pictures)), len(pictures))
+                    parts.write(count, (lines[place] for place in sorted(lines)))
+                count += 1
+        with ranks.patiently():
+            return _join(parts, count, skips) if ranks.leads else None

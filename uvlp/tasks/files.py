@@ -1,0 +1,95 @@
+"""A task's files, and where their store is kept. Light, as its fields are flags."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from uvlp import folders
+from uvlp.config import ModelSettings
+from uvlp.data.readers.pictures import is_picture
+from uvlp.display import say
+from uvlp.errors import UserError
+
+if TYPE_CHECKING:
+    from uvlp.tasks.store import TaskStore
+
+
+def _may_be_data(name: str) -> bool:
+    return is_picture(name) or name.lower().endswith((".json", ".jsonl", ".gz", ".p", ".tar"))
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    data: Path
+    """The data set's folder, a .jsonl file of examples, or a store from `uvlp prepare task`."""
+    images: Path | None = None
+    """The folder of the pictures, if they are not in or beside --data."""
+    regions: tuple[Path, ...] = ()
+    """For U-VisualBERT and WFH: the pictures' features, as `uvlp detect --features` writes."""
+
+    @property
+    def root(self) -> Path:
+        return self.images or (self.data if self.data.is_dir() else self.data.parent)
+
+    def flags(self) -> list[str]:
+        images = ["--images", self.images] if self.images else []
+        regions = ["--regions", *self.regions] if self.regions else []
+        return [*map(str, ["--data", self.data, *images, *regions])]
+
+    def _files(self) -> list[str]:
+        """All that a store may be made from, less any run that is being written among it."""
+        found = [str(path) for path in (self.data, *self.regions) if path.is_file()]
+        for root in {self.data, *([] if self.regions else [self.root])}:
+            for parent, below, names in os.walk(root.resolve(), followlinks=True):
+                if "run.json" in names or "lock" in names:
+                    below.clear()
+                else:
+                    below[:] = [name for name in below if name[0] != "."]
+                    found += [f"{parent}/{name}" for name in names if _may_be_data(name)]
+        return sorted(found)
+
+    def cached(self, task: str, size: int) -> Path:
+        """The usual place of their store, which changes whenever they do."""
+        digest = hashlib.sha256(repr((str(self.data.resolve()), self.regions or size)).encode())
+        for file in self._files():
+            status = os.stat(file)  # noqa: PTH116
+            digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache / "uvlp" / f"{task}-{digest.hexdigest()[:16]}"
+
+    def prepare(self, task: str, size: int, out: Path) -> None:
+        from uvlp.tasks.preparation import prepare_task
+        from uvlp.tasks.registry import TASKS
+
+        prepare_task(TASKS[task], self.data, self.root, list(self.regions), size, out)
+
+    def _is_a_store(self) -> bool:
+        is_sealed = (self.data / folders.MANIFEST).is_file()
+        return is_sealed and (self.data / "annotations.rows").is_file()
+
+    def open(self, task: str, model: ModelSettings) -> "TaskStore":
+        from uvlp.tasks.store import TaskStore
+
+        if self._is_a_store():
+            return TaskStore(self.data, task, model)
+        if (model.visual == "regions") != bool(self.regions):
+            raise UserError(
+                "this model reads pixels; leave out --regions"
+                if self.regions
+                else f"this model reads region features; run `uvlp detect {self.root} --features "
+                "--out FILE` and pass --regions FILE"
+            )
+        folder = self.cached(task, model.image_size)
+        if not folder.exists():
+            if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+                raise UserError(
+                    f"{self.data} has not been prepared; run `uvlp prepare task {task} "
+                    f"{shlex.join(self.flags())} --size {model.image_size} --out STORE` once, "
+                    "and pass --data STORE"
+                )
+            say(f"Preparing {self.data} once, in {folder}.")
+            self.prepare(task, model.image_size, folder)
+        return TaskStore(folder, task, model)
