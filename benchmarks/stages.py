@@ -20,12 +20,15 @@ _GPU_BENCH = {
     "step-eager": [*_STEP, "uvlp", "stock", "--compile", "off"],
     "stock": [*_STEP, "stock"],
     "stock-plain": [*_STEP, "stock-plain"],
-    "loader": ["benchmarks.loader"],
 }
 _CPU_BENCH = {
     "kernels": ["benchmarks.kernels"],
     "step-light": ["benchmarks.step", "light", "--batch", "16", "--micro-batch", "4", "8"],
     "step-base": ["benchmarks.step", "base"],
+}
+_ANY_BENCH = {
+    "wfh": ["benchmarks.wfh"],
+    "retrieval": ["benchmarks.retrieval", "base"],
     "loader": ["benchmarks.loader"],
 }
 _GPU_TESTS = {
@@ -39,7 +42,7 @@ def main() -> None:
     on_gpu = torch.cuda.is_available()
     if name == "gpu-check" and not on_gpu:
         sys.exit("gpu-check needs a CUDA device; `make bench` runs on any")
-    bench = _GPU_BENCH if on_gpu else _CPU_BENCH
+    bench = (_GPU_BENCH if on_gpu else _CPU_BENCH) | _ANY_BENCH
     stages = _GPU_TESTS | bench if name == "gpu-check" else bench
     if unknown := set(wanted) - set(stages):
         sys.exit(f"no stage {', '.join(unknown)}; there are {', '.join(stages)}")

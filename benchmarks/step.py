@@ -24,7 +24,7 @@ FIGURES = (
 )
 
 
-def _run(side: str, fixed: list[str], tried: list[str]) -> dict[str, Any]:
+def run_side(side: str, fixed: list[str], tried: list[str]) -> dict[str, Any]:
     """A setting that fails, as one too large for the card will, is reported and not fatal."""
     done = subprocess.run([sys.executable, "-m", *fixed, *tried], capture_output=True, text=True)
     row: dict[str, Any] = {"side": side, "flags": " ".join(tried)}
@@ -53,12 +53,14 @@ def measure(
             if "uvlp" in sides:
                 mode = "on" if compiled else "off"
                 rows.append(
-                    _run("uvlp", ours, [f"--train.micro-batch={size}", f"--model.compile={mode}"])
+                    run_side(
+                        "uvlp", ours, [f"--train.micro-batch={size}", f"--model.compile={mode}"]
+                    )
                 )
             for side, windows in (("stock", ["--fused-windows"]), ("stock-plain", [])):
                 if side in sides:
                     rows.append(
-                        _run(
+                        run_side(
                             "stock",
                             stock,
                             [f"--micro-batch={size}", *["--compile"] * compiled, *windows],

@@ -22,7 +22,12 @@ from uvlp.training.devices import tune_cpu
 from uvlp.training.ds_config import is_fast
 
 # Tokens a text, as mean and deviation: what uvlp's made-up data comes to.
-LENGTHS = {"tags": (44, 2), "expression": (7, 2), "sentence": (15, 6)}
+LENGTHS = {
+    "tags": (44, 2),
+    "expression": (7, 2),
+    "sentence": (15, 6),
+    "tags and attributes": (80, 2),
+}
 
 
 class Texts:
@@ -111,7 +116,9 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         for block in [*swin_blocks, *model.lm.bert.encoder.layer]:
             block.compile(dynamic=False)
     images = torch.randn(count, 3, shapes.size, shapes.size, device=device, dtype=dtype)
-    tags, expressions, sentences = (Texts(kind, count, device) for kind in LENGTHS)
+    tags, expressions, sentences = (
+        Texts(kind, count, device) for kind in ("tags", "expression", "sentence")
+    )
     turns, seconds = options.batch // count, []
     for _ in range(2 + options.steps):
         start = device_time(device)

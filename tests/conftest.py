@@ -18,6 +18,14 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """For the stores of tasks. Downloaded weights stay where they are."""
+    from huggingface_hub.constants import HF_HOME
+
+    os.environ.update(HF_HOME=HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """60 generated scenes, prepared: 57 to train on and 3 held out."""

@@ -58,7 +58,7 @@ class Data:
         from uvlp.data.shapes import write_shapes
 
         data = cls(folder / "scenes", folder / "images", folder / "text", folder / "micro.yaml")
-        write_shapes(data.scenes, 60, seed=0)
+        write_shapes(data.scenes, 60, seed=0, tasks=True)
         prepare_images([data.scenes / "images"], data.scenes / "boxes.jsonl", data.images, size=32)
         prepare_text([data.scenes / "sentences.txt"], data.text)
         data.recipe_file.write_text(yaml.safe_dump(MICRO))
@@ -103,19 +103,26 @@ def _rank(arguments, environment, log, before):
         before(int(environment.get("RANK", 0)))
     from uvlp.cli.main import main
 
-    main(arguments)
+    for command in arguments if isinstance(arguments[0], list) else [arguments]:
+        main([*map(str, command)])
 
 
 class Ranks:
     """`uvlp ARGUMENTS` in new processes, forked from one that has already paid for the imports.
 
-    `before(rank)` runs in each first. It is how a test plants a fault.
+    A list of such lists is run in turn. `before(rank)` runs first, for a test to plant a fault.
     """
 
     def __init__(self, arguments, count=1, before=None, start="forkserver"):
         context = multiprocessing.get_context(start)
         context.set_forkserver_preload(
-            ["uvlp.training.train", "deepspeed.runtime.engine", "uvlp.drawing", "tyro"]
+            [
+                "uvlp.training.train",
+                "deepspeed.runtime.engine",
+                "uvlp.drawing",
+                "tyro",
+                "uvlp.evaluation.ablation",
+            ]
         )
         self._folder, self.processes = tempfile.TemporaryDirectory(), []
         self._logs = [Path(self._folder.name) / str(rank) for rank in range(count)]
@@ -123,6 +130,7 @@ class Ranks:
         for rank, log in enumerate(self._logs):
             place = meeting | {"RANK": rank, "LOCAL_RANK": rank} if count > 1 else {}
             environment = {key: str(value) for key, value in place.items()}
+            environment["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", "")
             own = arguments(rank) if callable(arguments) else arguments
             process = context.Process(target=_rank, args=(own, environment, log, before))
             process.start()

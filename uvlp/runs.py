@@ -28,6 +28,7 @@ class Fitted(BaseModel):
     dictionary_words: int = 0
     task: str = ""  # what it was fine-tuned for
     labels: list[str] = []  # its task head's outputs
+    trained_on: str = ""  # the fingerprint of the examples that it was fine-tuned on
     pictures: int = 1  # in one of that task's examples
 
     def refuse_other_extractor(self, extractor: str, owner: str) -> None:
@@ -121,6 +122,20 @@ def saved_config(folder: Path) -> tuple[ModelSettings, Fitted, list[str]]:
     config = json.loads((folder / CONFIG).read_bytes())
     settings = ModelSettings(**config["shape"], **config.get("training", {}))
     return settings, Fitted(**config.get("fitted", {})), config["parts"]
+
+
+def refuse_untrained(folder: Path, task: str) -> None:
+    """For a model that has no trained head for this task."""
+    _, fitted, parts = saved_config(folder)
+    if task == "refcoco" and "patch_head" not in parts:
+        raise UserError(
+            f"{folder} was fine-tuned for {fitted.task}, and cannot point; give the model before"
+            if fitted.task
+            else f"{folder} was trained without REM and cannot point; pre-train with it on"
+        )
+    if task not in ("refcoco", fitted.task):
+        state = f"was fine-tuned for {fitted.task}" if fitted.task else "has not been fine-tuned"
+        raise UserError(f"{folder} {state}; run `uvlp finetune {task}` first")
 
 
 def settings_of(model: str) -> ModelSettings:

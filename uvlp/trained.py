@@ -12,15 +12,14 @@ from PIL import Image
 
 import uvlp_kernels
 from uvlp import folders
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
 from uvlp.data.readers.pictures import square
 from uvlp.data.records import WHOLE_PICTURE, Record, best_first
-from uvlp.data.skips import NoSkips
 from uvlp.errors import UserError
 from uvlp.model.grounding import Grounding, Picture, open_picture
 from uvlp.model.saving import load_model
-from uvlp.runs import WEIGHTS
-from uvlp.tasks.pairs import Seen, region_key, text_outputs
+from uvlp.runs import WEIGHTS, refuse_untrained
+from uvlp.tasks.pairs import Seen, text_outputs
+from uvlp.tasks.region_files import RegionFile
 from uvlp.tasks.registry import TASKS
 from uvlp.tasks.task import Prediction, Task
 
@@ -46,6 +45,7 @@ class Trained:
         self, folder: Path, device: str | None = None, regions: Path | None = None
     ) -> None:
         self.folder, self._regions_file = folder, regions
+        self._tasks: dict[str, Task] = {}
         self.fingerprint = folders.read_manifest(folder, "export", "checkpoint").fingerprint(
             WEIGHTS
         )
@@ -57,18 +57,11 @@ class Trained:
 
     def task(self, name: str | None = None) -> Task:
         """That task, or the model's own, if the model has a trained head for it."""
-        model, own = self.model, self.model.fitted.task
-        name = name or own or "refcoco"
-        if name == "refcoco" and "patch_head" not in model.parts:
-            raise UserError(
-                f"{self.folder} was fine-tuned for {own}, and cannot point; give the model before"
-                if own
-                else f"{self.folder} was trained without REM and cannot point; pre-train with it on"
-            )
-        if name not in ("refcoco", own):
-            state = f"was fine-tuned for {own}" if own else "has not been fine-tuned"
-            raise UserError(f"{self.folder} {state}; run `uvlp finetune {name}` first")
-        return TASKS[name](model.fitted.labels)
+        name = name or self.model.fitted.task or "refcoco"
+        if name not in self._tasks:
+            refuse_untrained(self.folder, name)
+            self._tasks[name] = TASKS[name](self.model.fitted.labels)
+        return self._tasks[name]
 
     def _checked(self, text: str) -> str:
         count = len(self.model.vocabulary.sentence(text))
@@ -79,26 +72,16 @@ class Trained:
         return text
 
     @cached_property
-    def _records(self) -> dict[str, Record]:
+    def _records(self) -> RegionFile:
         if not self._regions_file:
             raise UserError(
                 f"{self.folder} reads region features; give the pictures' file from "
                 "`uvlp detect --features` as regions"
             )
-        records: dict[str, Record] = {}
-        for record in read_boxes(self._regions_file, DetectionFilter(), NoSkips()):
-            self.model.fitted.refuse_other_extractor(
-                record.extractor or "nowhere", str(self.folder)
-            )
-            if records.setdefault(region_key(record.image), record) is not record:
-                raise UserError(
-                    f"{record.place}: two pictures are called {record.image}; rename one"
-                )
-        return records
+        return RegionFile(self._regions_file, self.model.fitted.extractor)
 
     def _regions(self, image: Picture) -> tuple[np.ndarray, Record]:
-        if not (record := self._records.get(region_key(str(image)))):
-            raise UserError(f"{self._regions_file} has no regions for {image}; give a name in it")
+        record = self._records[str(image)]
         fitted = self.model.fitted
         objects = best_first(record.objects)[: fitted.most_regions]
         features = np.zeros((fitted.most_regions, fitted.region_width), np.float16)
@@ -128,7 +111,7 @@ class Trained:
         for some in self._passes(pairs, task.pictures):
             each = [(task.pictures * n + k, text) for n, text in some for k in range(task.pictures)]
             sizes = [seen.sizes[image] for image, _ in each]
-            answers += task.predict(self.model, seen.outputs(each, task.read), sizes)
+            answers += task.predict(self.model, seen.outputs(each, task.read, quickly=True), sizes)
         return answers
 
     def predict(self, image: Picture | Sequence[Picture], text: str) -> Prediction:
@@ -180,7 +163,8 @@ class Trained:
         if image is None:
             return Features(text_outputs(self.model, text).cpu().numpy(), None)
         seen, count = self._alone(image), len(self.model.vocabulary.sentence(text))
-        tokens, patches = (seen.outputs([(0, text)], read).cpu() for read in (range(count), None))
+        tokens = seen.outputs([(0, text)], range(count)).cpu()
+        patches = seen.outputs([(0, text)], None).cpu()
         grid = self.model.vision.grid if self.model.patches else (-1,)
         return Features(tokens.numpy(), patches.unflatten(0, grid).numpy())
 

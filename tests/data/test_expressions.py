@@ -1,20 +1,27 @@
 import json
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.resolver import verdict
+from uvlp.config import Wording
+from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
 from uvlp.data.listing import expression_lines
 from uvlp.data.readers.boxes import DetectionFilter
 from uvlp.data.records import Object, Role, cropped, fit_window, flipped
+from uvlp.data.scenes import draw, scene
 from uvlp.data.skips import NoSkips
 
+PLAIN = Wording(ordinals=False, relations=False, colours=False, varied=False)
 
-def named(*objects):
-    return {objects.index(item): set(texts) for item, texts in nameable(list(objects), Random(0))}
+
+def named(*objects, **switches):
+    found = nameable(list(objects), Random(0), PLAIN.model_copy(update=switches))
+    return {objects.index(item): set(texts) for item, texts in found}
 
 
 def test_the_papers_example():
@@ -70,6 +77,43 @@ def test_cues_follow_flips_and_crops():
     assert "cat" not in named(cut, whole)[1]
 
 
+def test_ordinals_and_relations_name_what_the_papers_cues_cannot():
+    cups = [Object("cup", (x, 0.4, x + 0.1, 0.5)) for x in (0.0, 0.2, 0.4, 0.9)]
+    assert named(*cups, ordinals=True)[1] == {"second cup from the left"}
+    assert named(*cups, ordinals=True)[2] == {"second cup from the right"}
+    laptop = Object("laptop", (0.6, 0.3, 0.8, 0.6))
+    related = named(*cups, laptop, relations=True)
+    assert related[3] == {"cup on the right", "cup right of the laptop"}
+    assert related[0] == {"cup on the left"}  # two more are left of the laptop
+    assert named(*cups, varied=True)[0] == {
+        "cup on the left",
+        "the cup on the left",
+        "left cup",
+        "leftmost cup",
+    }
+
+
+def test_a_colour_tells_only_against_plainly_other_colours_and_never_of_people():
+    red = Object("car", (0.1, 0.1, 0.5, 0.5), colour="red")
+    assert named(red, red._replace(colour="blue"), colours=True)[0] == {"red car"}
+    assert not named(red, red._replace(colour="orange"), colours=True)
+    assert not named(red, red._replace(colour=""), colours=True)
+    assert named(red._replace(tag="person", colour="white"), colours=True) == {0: {"person"}}
+
+
+def test_colours_from_the_pixels_pass_the_resolver_that_knows_the_true_ones():
+    rng, judged = Random(0), 0
+    for _ in range(150):
+        objects = scene(rng)
+        things = [{"tag": o.tag, "box": o.box, "attributes": o.attributes} for o in objects]
+        picture = {"width": 1, "height": 1, "objects": things}
+        bare = [item._replace(attributes=()) for item in objects]
+        for item, texts in nameable(coloured(bare, np.asarray(draw(objects, rng))), rng):
+            judged += any(item.colour and item.colour in text for text in texts)
+            assert {verdict({"text": t, "box": item.box}, picture) for t in texts} == {"right"}
+    assert judged > 400
+
+
 # Coarse coordinates, so that many pairs lie exactly on a margin.
 span = st.lists(st.integers(0, 20), min_size=2, max_size=2, unique=True).map(sorted)
 things = st.builds(
@@ -113,6 +157,9 @@ def test_the_resolver_can_say_no():
         "dog on the right": "false",
         "smaller dog": "false",
         "cat": "false",
+        "leftmost dog": "right",
+        "second dog from the left": "false",
+        "dog left of the cat": "false",
     }
     assert {
         text: verdict({"text": text, "box": boxes[0]}, picture) for text in verdicts

@@ -119,3 +119,17 @@ def test_each_epoch_draws_an_image_afresh_and_its_boxes_follow_the_flip(data):
         assert (
             shown[image, :, int(16 * (y0 + y1)), int(16 * (x0 + x1))].max() > 0.5
         )  # no background
+
+
+def test_inspect_draws_tags_where_the_flipped_pixels_are(data, tmp_path, monkeypatch):
+    from uvlp.cli.main import main
+    from uvlp.objectives import sheets
+
+    panels, sheet = [], sheets.sheet
+    monkeypatch.setattr(sheets, "sheet", lambda own, **how: panels.extend(own) or sheet(own, **how))
+    main(["inspect", str(data.images), "--count", "6", "--plot", str(tmp_path / "sheet.png")])
+    assert len(panels) == 6 and (tmp_path / "sheet.png").is_file()
+    for panel in panels:
+        assert len(panel.marks) >= 2 and panel.patches.any()
+        for x0, y0, x1, y1 in (panel.box, *(mark.box for mark in panel.marks)):
+            assert max(panel.picture.getpixel((int(16 * (x0 + x1)), int(16 * (y0 + y1))))) > 120

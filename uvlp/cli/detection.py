@@ -42,6 +42,8 @@ def detect(
         return
     if out.suffix.lower() != ".jsonl":
         raise UserError(f"--out {out} must end in .jsonl, by which `uvlp prepare` knows the format")
+    if settings.boxes and settings.boxes.resolve() == out.resolve():
+        raise UserError(f"--out would replace --boxes {out}; choose another")
     end_with_the_launcher()
     from uvlp.detection.detect import detect
 

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import field, make_dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, TypeVar, get_args
 
 import tyro
 
-from uvlp.config import Recipe, TaskName, built_in_recipes, finetuning_recipe, load_recipe
+from uvlp.config import (
+    ModelSettings,
+    Recipe,
+    TaskName,
+    built_in_recipes,
+    finetuning_recipe,
+    load_recipe,
+)
 from uvlp.errors import UserError
-from uvlp.runs import settings_of
+from uvlp.runs import Run, settings_of
 
 Options = TypeVar("Options")
 
@@ -50,6 +58,18 @@ def parse(
     return _with_flags(recipe, options, f"{prog} RECIPE", arguments[named:], ("task",))
 
 
+def _settings(model: str, arguments: list[str]) -> ModelSettings:
+    """A run that has saved goes on even if the model that it started from has gone."""
+    try:
+        return settings_of(model)
+    except UserError:
+        words = [part for word in arguments for part in word.split("=", 1)]
+        for flag, value in pairwise(words):
+            if flag == "--out" and (run := Run(Path(value))).saved_steps():
+                return load_recipe(str(run.recipe_file)).model
+        raise
+
+
 def parse_for_model(
     options: Callable[..., Options], prog: str, arguments: list[str]
 ) -> tuple[str, str, Recipe, Options]:
@@ -58,7 +78,7 @@ def parse_for_model(
     task, model = [*named, *["vqa", "base"][len(named) :]]
     if task not in get_args(TaskName) or (len(named) < 2 and not _wants_help(arguments)):
         raise UserError(f"start with `{prog} TASK MODEL`; TASK is {', '.join(get_args(TaskName))}")
-    recipe = finetuning_recipe(settings_of(model), task)
+    recipe = finetuning_recipe(_settings(model, arguments), task)
     flags, unused = arguments[len(named) :], ("wording", "objectives")
     return task, model, *_with_flags(recipe, options, f"{prog} TASK MODEL", flags, unused)
 

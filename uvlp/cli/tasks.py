@@ -1,7 +1,7 @@
 """Commands for the downstream tasks."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -25,6 +25,8 @@ class FinetuneOptions(TaskFiles):
 
     out: Path
     """The run's folder."""
+    profile: bool = False
+    """Train nothing, but time some updates as `uvlp profile` does, with its files in --out."""
     deepspeed_config: Path | None = None
     """A DeepSpeed JSON file or a shipped one's name. None picks one that suits the device."""
 
@@ -72,10 +74,19 @@ def prepare_task(task: TaskName, /, files: Files, out: Path | None = None, size:
 
 def finetune(task: str, model: str, recipe: Recipe, options: FinetuneOptions) -> None:
     end_with_the_launcher()
+    if options.profile:
+        from uvlp.profiling.profile import profile_task
+
+        if report := profile_task(
+            recipe, task, model, options, options.out, options.deepspeed_config
+        ):
+            print(report.text())
+        return
     from uvlp.training.finetune import finetune
 
     finetune(recipe, task, model, options, options.out, options.deepspeed_config)
-    say(f"Done. Next: {shlex.join(['uvlp', 'evaluate', task, str(options.out), *options.flags()])}")
+    scored = replace(options, data=Path("OTHER.jsonl")) if options.data.is_file() else options
+    say(f"Done. Next: {shlex.join(['uvlp', 'evaluate', task, str(options.out), *scored.flags()])}")
 
 
 def _in_words(figures: dict[str, Any]) -> str:
@@ -88,7 +99,9 @@ def _in_words(figures: dict[str, Any]) -> str:
         elif isinstance(value, dict) and value:
             lines.append(f"  {name:16}{'  '.join(f'{k} {v:.1%}' for k, v in value.items())}")
     unscored = ["  This split has no answers; --predictions writes the model's."]
-    return "\n".join(lines + unscored * (figures["score"] is None))
+    seen = ["  The model was fine-tuned on these very examples, so this is no test of it."]
+    lines += unscored * (figures["score"] is None) + seen * figures["trained_on_these"]
+    return "\n".join(lines)
 
 
 def evaluate(
@@ -123,7 +136,7 @@ def evaluate(
         plots.refuse_foreign(plot)
     models = [model, *filter(None, [beside])]
     for name in models:
-        runs.find_model(name)
+        runs.refuse_untrained(runs.find_model(name), task)
     end_with_the_launcher()
     from uvlp.evaluation.evaluate import evaluate
 
@@ -132,6 +145,9 @@ def evaluate(
         return
     print(dumps(results[model].figures) if json else _in_words(results[model].figures))
     if predictions:
+        figures = results[model].figures
+        if task == "vqa" and (figures["split"] != "test" or figures["left_out"]):
+            say("VQA's server wants an answer to every question of --split test, for test-dev too.")
         predictions.parent.mkdir(parents=True, exist_ok=True)
         folders.write_whole(predictions, dumps(results[model].predictions))
     if plot:

@@ -1,9 +1,9 @@
 """WFH's visual dictionary: Eq. 1 of its supplement, k-means with momentum, over a stream."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +43,22 @@ def _seeds(candidates: Tensor, count: int, generator: torch.Generator) -> Tensor
 
 
 def learn(
-    batches: Callable[[], Iterable[Tensor]], count: int, momentum: float = MOMENTUM, seed: int = 0
+    batches: Iterable[Tensor], count: int, momentum: float = MOMENTUM, seed: int = 0
 ) -> Tensor:
-    """[count, width] from fp32 batches of features. `batches` starts the whole stream anew.
+    """[count, width] from fp32 batches of features.
 
     At 0.999 a word needs thousands of hits to forget its start, which small data never give. So
     words start from data, and each is the plain mean of its hits until momentum would move it more.
     """
-    first = list(islice(batches(), -(-_CANDIDATES_A_WORD * count // BATCH)))
+    first, stream = [], iter(batches)
+    while (
+        sum(map(len, first)) < _CANDIDATES_A_WORD * count
+        and (more := next(stream, None)) is not None
+    ):
+        first.append(more)
     words = _seeds(torch.cat(first), count, torch.Generator().manual_seed(seed))
     half_squares, seen = words.square().sum(1) / 2, words.new_ones(count)
-    for features in batches():
+    for features in chain(first, stream):
         hit, owners, hits = _nearest(features, words, half_squares).unique(True, True, True)
         sums = features.new_zeros(len(hit), words.shape[1]).index_add_(0, owners, features)
         seen[hit] += hits
@@ -64,10 +69,10 @@ def learn(
 
 
 def region_batches(
-    store: Store, order: Order, epochs: int, device: torch.device, batch: int = BATCH
+    store: Store, order: Order, images: int, device: torch.device, batch: int = BATCH
 ) -> Iterator[Tensor]:
-    """The features of the order's training images, in fp32 [batch, width]; the last is short."""
-    images, loader = epochs * order.epoch, store.loader(_IMAGES_A_READ)
+    """The features of the order's first images, in fp32 [batch, width]; the last is short."""
+    loader = store.loader(_IMAGES_A_READ)
 
     def ids() -> Iterator[np.ndarray]:
         for start in range(0, images, _IMAGES_A_READ):
@@ -93,6 +98,7 @@ def learn_from_store(
     momentum: float = MOMENTUM,
     batch: int = BATCH,
 ) -> Tensor:
+    """With no `epochs`, it reads just enough to give words of the right shape."""
     assert store.regions
     samples = order.ids(np.arange(min(order.epoch, count)))  # each has at least one region
     regions = sum(min(len(store[sample].objects), store.regions.most) for sample in samples)
@@ -101,9 +107,10 @@ def learn_from_store(
             f"{store.folder} has {regions:,} regions to learn from, too few for {count:,} "
             "dictionary words; ask for fewer"
         )
+    images = epochs * order.epoch or len(samples)
     say(f"Learning {count:,} dictionary words from {store.folder}.")
     return learn(
-        lambda: region_batches(store, order, epochs, device, batch), count, momentum, order.seed
+        region_batches(store, order, images, device, batch), count, momentum, order.seed
     ).cpu()
 
 

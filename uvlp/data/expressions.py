@@ -96,9 +96,9 @@ class _Target:
     def _relations(self) -> list[str]:
         return [
             f"{self.item.tag} {relation} the {tag}"
-            for tag, (landmark, *others) in self.classes.items()
-            if self.rivals and not others and _can_be_meant(landmark)
-            for relation in cues.relations(self.item.box, self.boxes, landmark.box)
+            for tag, items in (self.classes.items() if self.rivals else ())
+            if len(items) == 1 and _can_be_meant(items[0])
+            for relation in cues.relations(self.item.box, self.boxes, items[0].box)
             if not _is_two_things(tag, self.classes)
         ]
 
@@ -124,8 +124,9 @@ class _Target:
 def _targets(objects: list[Object], rng: Random) -> Iterator[_Target]:
     """In random order, shuffled only as far as they are taken."""
     classes: Classes = defaultdict(list)
+    doubtful = Role.DOUBTFUL  # looking a member up costs more than the rest of this loop
     for item in objects:
-        if item.role != Role.DOUBTFUL:
+        if item.role != doubtful:
             classes[item.tag].append(item)
     left = list(objects)
     while left:

@@ -36,18 +36,18 @@ def mask_words(words: Sequence[Word], rate: float, vocabulary: Vocabulary, rng: 
 def mask_chosen(
     words: Sequence[Word], chosen: set[int], vocabulary: Vocabulary, rng: Random
 ) -> Masked:
-    masked = Masked([vocabulary.start], [], [])
+    ids, places, labels = masked = Masked([vocabulary.start], [], [])
     for number, word in enumerate(words):
         if number in chosen:
-            masked.places.extend(range(len(masked.ids), len(masked.ids) + len(word)))
-            masked.labels.extend(word)
+            places += range(len(ids), len(ids) + len(word))
+            labels += word
             draw = rng.random()
             if draw < MASKED_SHARE:
                 word = (vocabulary.mask,) * len(word)
             elif draw < MASKED_SHARE + RANDOM_SHARE:
                 word = tuple(_random_piece(vocabulary, rng) for _ in word)
-        masked.ids.extend(word)
-    masked.ids.append(vocabulary.end)
+        ids += word
+    ids.append(vocabulary.end)
     return masked
 
 

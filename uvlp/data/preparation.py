@@ -52,6 +52,11 @@ class _Census:
         }
 
 
+def check_size(size: int) -> None:
+    if not MIN_SIZE <= size <= beton.MAX_SIZE:
+        raise UserError(f"--size {size} must be from {MIN_SIZE} to {beton.MAX_SIZE}")
+
+
 def _most_records(path: Path) -> int:
     """FFCV's index comes before its data, so room for it must be made first."""
     if not path.is_file():
@@ -87,8 +92,8 @@ def prepare_images(
 ) -> Store:
     """With no `sources` or no `size`, the store holds regions only."""
     files = [boxes] if isinstance(boxes, Path) else boxes
-    if size is not None and not MIN_SIZE <= size <= beton.MAX_SIZE:
-        raise UserError(f"--size {size} must be from {MIN_SIZE} to {beton.MAX_SIZE}")
+    if size is not None:
+        check_size(size)
     if most_regions < 1:
         raise UserError(f"--regions {most_regions} must be at least 1; or pass --no-features")
     if missing := [path for path in files if not path.exists() or path.is_dir()]:

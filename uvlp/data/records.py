@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Literal, NamedTuple
 
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as shares of the picture's sides
@@ -29,6 +30,10 @@ class Object(NamedTuple):
     colour: str = ""  # what `colours.colour_of` saw in the pixels, if it was clear
     score: float = 1.0  # the detector's confidence
     feature: bytes = b""  # the region's feature, as little-endian fp16
+
+
+# From all the fields at once. A loader makes 50 objects a sample, and this takes half the time.
+new_object = partial(tuple.__new__, Object)
 
 
 class Record(NamedTuple):
@@ -91,6 +96,6 @@ def cropped(objects: list[Object], window: Box) -> list[Object]:
 
 def flipped(objects: list[Object]) -> list[Object]:
     return [
-        Object._make((tag, (1 - x1, y0, 1 - x0, y1), *rest))
-        for tag, (x0, y0, x1, y1), *rest in objects
+        new_object((tag, (1 - x1, y0, 1 - x0, y1), role, attributes, colour, score, feature))
+        for tag, (x0, y0, x1, y1), role, attributes, colour, score, feature in objects
     ]

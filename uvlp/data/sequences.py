@@ -4,6 +4,7 @@ All index arithmetic happens here, on the host, so the device never has to be as
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,7 +60,7 @@ class Sequences(NamedTuple, Generic[Array]):
 
 
 def _padding(sequences: np.ndarray, places: np.ndarray, count: int) -> Padding[np.ndarray]:
-    length = -(-(places.max() + 1) // ALIGNMENT) * ALIGNMENT
+    length = -(-(places.max(initial=0) + 1) // ALIGNMENT) * ALIGNMENT
     sources, filled = np.zeros((count, length), np.int64), np.zeros((count, length), bool)
     sources[sequences, places], filled[sequences, places] = np.arange(len(places)), True
     return Padding(sequences * length + places, sources, filled)
@@ -85,7 +86,8 @@ def pack(texts: Sequence[Text], visual: Sequence[range] = ()) -> Sequences[np.nd
         length = len(text.ids)
         if text.boxes:
             tags = slice(start + length - len(text.boxes), start + length)
-            boxes[tags], positions[tags], is_tag[tags] = text.boxes, text.pieces, True
+            boxes[tags].flat = np.fromiter(chain.from_iterable(text.boxes), np.float32)
+            positions[tags], is_tag[tags] = text.pieces, True
             added[tags] = text.added or 0
         if text.read is None:
             read.append(np.arange(first_visual, first_visual + len(rows)))

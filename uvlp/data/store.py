@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic_core import from_json
 
 from uvlp import folders
 from uvlp.data import beton
-from uvlp.data.records import Fit, Object, Payload, Record, Role, best_first
+from uvlp.data.records import Fit, Payload, Record, Role, best_first, new_object
 from uvlp.data.table import Table, checked_bytes, table_files, table_writer
 from uvlp.errors import UserError
 from uvlp.runs import Fitted
@@ -20,6 +21,11 @@ _ANNOTATIONS = "annotations"
 _ROLES = list(Role)
 BOX_DIGITS = 6
 MOST_REGIONS = 36
+
+
+def _parsed(row: bytes) -> Any:
+    # The quick parser refuses the lone surrogates that stand for a file name that is not UTF-8.
+    return json.loads(row) if b"\\ud" in row else from_json(row)
 
 
 class Regions(NamedTuple):
@@ -129,12 +135,12 @@ class Store:
 
     def __getitem__(self, sample: int) -> Record:
         """A sample's record. Checks its payload too, which brings that into the OS cache."""
-        row = json.loads(self._annotations[sample])
+        row = _parsed(self._annotations[sample])
         checked_bytes(self._bytes, *row[self.payload])
         count = len(row["objects"])
         colours, scores = row.get("colours") or [""] * count, row.get("scores") or [1.0] * count
         objects = [
-            Object._make((item[0], tuple(item[1]), _ROLES[item[2]], item[3:], colour, score, b""))
+            new_object((item[0], tuple(item[1]), _ROLES[item[2]], item[3:], colour, score, b""))
             for item, colour, score in zip(row["objects"], colours, scores, strict=True)
         ]
         return Record(row["image"], row["size"][0], row["size"][1], objects)

@@ -46,13 +46,18 @@ class Tags(NamedTuple):
     def for_each_piece(self, values: Sequence[int]) -> list[int]:
         return [value for value, word in zip(values, self.words, strict=True) for _ in word]
 
+    def alone(self, vocabulary: Vocabulary) -> Text:
+        """Unmasked, with no text before them, reading every piece."""
+        ids = [vocabulary.start, *self.pieces, vocabulary.end]
+        return self.ending(ids, range(1, len(ids) - 1))
+
     def ending(self, ids: Sequence[int], read: Sequence[int] | None) -> Text:
         """The text whose `ids` end in one marker, these tags' pieces (perhaps masked) and [SEP]."""
-        boxes = [self.objects[n].box for n in self.for_each_piece(self.owners)]
+        owners = self.for_each_piece(self.owners)
         return Text(
             ids,
             read,
-            [WHOLE_PICTURE, *boxes, WHOLE_PICTURE],
-            [0, *(n for word in self.words for n in range(len(word))), 0],
+            [WHOLE_PICTURE, *[self.objects[n].box for n in owners], WHOLE_PICTURE],
+            [0, *[n for word in self.words for n in range(len(word))], 0],
             [0, *self.for_each_piece(self.added), 0] if self.added else (),
         )

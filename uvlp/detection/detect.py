@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from uvlp import folders
 from uvlp.config import RankSettings
-from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.boxes import DetectionFilter, read_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.pictures import read_picture, upright_size
 from uvlp.data.records import Record, Role, in_pixels, seen_through
@@ -39,30 +39,32 @@ class Summary(NamedTuple):
 
 
 def _given(record: Record) -> Line:
+    if not all(item.tag for item in record.objects):
+        raise Faulty("boxes with no tags", "give their file to `uvlp prepare images` as it is")
     objects = [
         {"tag": item.tag, "box": [round(n, 2) for n in in_pixels(item.box, *record[1:3])]}
         | ({"attributes": item.attributes} if item.attributes else {})
         | ({"score": item.score} if item.score < 1 else {})
         | ({"crowd": True} if item.role == Role.CROWD else {})
         for item in record.objects
-        if item.tag
     ]
-    return {
-        "image": record.image,
-        "width": record.width,
-        "height": record.height,
-        "objects": objects,
-    }
+    floor = min((item.score for item in record.objects if item.role != Role.DOUBTFUL), default=1)
+    size = {"width": record.width, "height": record.height}
+    return {"image": record.image, **size, "min_score": floor, "objects": objects}
 
 
-def _works(pictures: ImageSources, boxes: Path | None, skips: Skips) -> Iterator[Work]:
+def _works(pictures: ImageSources, settings: Detection, skips: Skips) -> Iterator[Work]:
     for place, error in pictures.faults:
         skips.fault(place, error)
-    if boxes is None:
+    if settings.boxes is None:
         yield from map(Work, pictures)
         return
-    sizes = lambda name: upright_size(pictures.find(name))  # noqa: E731
-    for record in read_boxes(boxes, DetectionFilter(), skips, Reading(features=False), sizes):
+
+    def size_of(name: str) -> tuple[int, int]:
+        return upright_size(pictures.find(name))
+
+    reading = replace(settings.reading, features=False)
+    for record in read_boxes(settings.boxes, DetectionFilter(), skips, reading, size_of):
         try:
             yield Work(pictures.find(record.image), _given(record))
             skips.kept += 1
@@ -124,7 +126,7 @@ def detect(
             pictures, words = ImageSources(sources), wanted_words(settings)
             job = asdict(settings) | {"words": words, "nouns_from": None, "nouns": None}
             job["boxes"] = settings.boxes and folders.whole_digest(settings.boxes)
-            job["pictures"] = pictures.fingerprint
+            job |= {"pictures": pictures.fingerprint, "reading": repr(settings.reading)}
             if ranks.leads:
                 finished = held.enter_context(parts.claimed(job))
         ranks.check_same(job)
@@ -137,7 +139,7 @@ def detect(
                 raise UserError(f"{out} is not where rank 0 writes; put --out on a shared disk")
             listing = held.enter_context(parts.listing(ranks.leads))
             skips, count = Skips(listing), 0
-            works = _works(pictures, settings.boxes, skips)
+            works = _works(pictures, settings, skips)
             while part := list(islice(works, PART)):
                 if count % ranks.count == ranks.rank and not parts.has(count):
                     lines = {}

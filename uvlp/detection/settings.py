@@ -1,8 +1,12 @@
 """What `uvlp detect` is asked to do. Each docstring here is its flag's help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from tyro.conf import arg
+
+from uvlp.data.readers.boxes import Reading
 from uvlp.errors import UserError
 
 
@@ -24,6 +28,9 @@ class Detection:
     """Add each box's region feature, for U-VisualBERT and WFH."""
     boxes: Path | None = None
     """With --features: take these boxes, and run no detector."""
+    reading: Annotated[Reading, arg(prefix_name=False, name="given")] = field(
+        default_factory=Reading
+    )
     backbone: str = "resnet50.a1_in1k"
     """With --features: the timm network that they come from."""
     backbone_size: int = 448

@@ -121,7 +121,11 @@ class Ablation:
                 scores = {}
                 for task in self.tasks:
                     recipe = finetuning_recipe(runs.settings_of(model), task).changed(finetuning)
-                    recipe = recipe.changed({"train": {"seed": seed}})
+                    limits = {
+                        "ranks": dict(self.recipe.ranks),
+                        "checkpoint": {"minutes": self.recipe.checkpoint.minutes},
+                    }
+                    recipe = recipe.changed({"train": {"seed": seed}} | limits)
                     finetune(recipe, task, model, files[task], folder / task, self.ds_file)
                     scores[task] = self._scored(task, folder / task, files[task])
                 for column, (task, *keys) in self.table.columns.items():

@@ -74,9 +74,11 @@ def _predictions(
 def _ranking(trained: Trained, passes: Iterator[tuple[range, Seen]], texts: list[str]) -> Ranking:
     ranking = Ranking(len(texts))
     for own, seen in passes:
-        pairs = [(row, text) for row in range(len(own)) for text in texts]
-        scores = [answer["score"] for answer in trained.answers("retrieval", seen, pairs)]
-        ranking.add(own, np.reshape(scores, (len(own), -1)))
+        scores = np.empty((len(own), len(texts)))
+        for row in range(len(own)):
+            answers = trained.answers("retrieval", seen, [(row, text) for text in texts])
+            scores[row] = [answer["score"] for answer in answers]
+        ranking.add(own, scores)
     return ranking
 
 
@@ -125,6 +127,7 @@ def evaluate(
             )
     origin = {"task": task, "split": split, "model": model, "step": runs.step_of(trained.folder)}
     control = {"weights": trained.fingerprint, "shuffled_pictures": shuffled}
+    control["trained_on_these"] = trained.model.fitted.trained_on == store.fingerprint_of(split)
     result.figures |= origin | control | store.splits[split]
     return result
 

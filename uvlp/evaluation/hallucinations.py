@@ -1,6 +1,5 @@
 """Where WFH's hallucinations lie among real features: a t-SNE picture, and a score."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -41,9 +40,7 @@ class Hallucinations:
             objects = regions_of(store[image], model)
             chosen = usable(objects, doubtful_too=True)
             tags = Tags.of(objects, chosen, model.vocabulary, "append")
-            pieces = self._hallucinated(
-                [model.vocabulary.start, *tags.pieces, model.vocabulary.end]
-            )
+            pieces = self._hallucinated(tags.alone(model.vocabulary))
             words = pieces.split([len(word) for word in tags.words])[: len(chosen)]
             imagined += [word.mean(0) for word in words]
             regions.append(features[chosen])
@@ -55,10 +52,12 @@ class Hallucinations:
         samples = rng.sample(range(len(corpus)), min(len(corpus), MOST_SENTENCES))
         sentences = [model.vocabulary.sentence(corpus[sample]) for sample in samples]
         self.pieces = [piece for sentence in sentences for piece in sentence[1:-1]]
-        self.of_text = torch.cat([self._hallucinated(sentence) for sentence in sentences])
+        self.of_text = torch.cat([self._hallucinated(Text(ids, [0])) for ids in sentences])
 
-    def _hallucinated(self, ids: Sequence[int]) -> Tensor:
-        return self.model.hallucinate(on_device(pack([Text(ids, [0])]), self._device))[1:-1]
+    def _hallucinated(self, text: Text) -> Tensor:
+        return self.model.hallucinate(on_device(pack([text._replace(read=[0])]), self._device))[
+            1:-1
+        ]
 
     def scores(self) -> dict[str, float]:
         """How often the class whose regions' mean is nearest to a hallucination is its tag's."""

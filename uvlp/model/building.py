@@ -74,8 +74,4 @@ def new_model(
     else:
         text, vocabulary = pretrained_bert(settings.fusion, say)
     vision = stock_encoder(settings, pretrained=True) if "vision" in parts else None
-    if vision and settings.vision_width:  # likewise for timm's 0.02
-        for layer in vision.modules():
-            if isinstance(layer, torch.nn.Linear):
-                torch.nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
     return Model(settings, parts, vision, text, vocabulary, fitted or Fitted())

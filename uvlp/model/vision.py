@@ -54,7 +54,7 @@ def stock_encoder(settings: ModelSettings, pretrained: bool) -> Any:
             "try swin_tiny_patch4_window7_224.ms_in1k"
         )
     try:
-        return timm.create_model(
+        encoder = timm.create_model(
             name,
             pretrained=pretrained and has_weights(settings),
             img_size=settings.image_size,
@@ -67,6 +67,11 @@ def stock_encoder(settings: ModelSettings, pretrained: bool) -> Any:
             f"cannot load --model.vision {name}: {str(error).splitlines()[0]}; "
             "check the name, and that huggingface.co can be reached"
         ) from None
+    if settings.vision_width:  # at timm's 0.02, a narrow encoder is slow to learn
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+    return encoder
 
 
 class VisionEncoder(nn.Module):

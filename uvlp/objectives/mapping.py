@@ -24,9 +24,8 @@ class Mapping(Objective):
     def examples(self, sample: list[Object], rng: Random) -> list[Example]:
         chosen = usable(sample, self.recipe.data.doubtful_tags)
         tags = Tags.of(sample, chosen, self.vocabulary, attributes="append")
-        ids = [self.vocabulary.start, *tags.pieces, self.vocabulary.end]
         terms = {"mapping": Terms(tags.for_each_piece(tags.owners))}
-        return [Example(tags.ending(ids, range(1, len(ids) - 1)), terms)] if chosen else []
+        return [Example(tags.alone(self.vocabulary), terms)] if chosen else []
 
     def score(self, loss: str, model: Model, outputs: Tensor, asked: Asked, payload: Any) -> Score:
         """Squared L2 as a share of the feature's own, which suits features of any scale."""

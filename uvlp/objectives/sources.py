@@ -9,7 +9,7 @@ import torch
 
 from uvlp.config import Recipe
 from uvlp.data.corpus import Corpus
-from uvlp.data.dictionary import learn_from_store, read_dictionary
+from uvlp.data.dictionary import EPOCHS, learn_from_store, read_dictionary
 from uvlp.data.expressions import CUE_WORDS
 from uvlp.data.order import Order
 from uvlp.data.store import Store
@@ -67,7 +67,7 @@ class PretrainingData:
         self, recipe: Recipe, images: Path | None, text: Path | None, for_training: bool = True
     ) -> None:
         _refuse_misfits(recipe)
-        self.recipe, self._for_training = recipe, for_training
+        self.recipe, self._text, self._for_training = recipe, text, for_training
         self.kinds = [kind for kind in OBJECTIVES if kind.is_on(recipe)]
         self.parts: set[Part] = set().union(*(kind.parts(recipe) for kind in self.kinds))
         self.samples: dict[Modality, Any] = {}
@@ -129,7 +129,8 @@ class PretrainingData:
     def new_vocabulary(self) -> Vocabulary:
         facts = self.store.facts if self.store else {"tags": {}, "attributes": {}}
         sentences: Iterator[str] = iter(())
-        if corpus := self.samples.get("text"):
+        if self._text:  # even with MLM off, or later texts would be spelt out in letters
+            corpus = Corpus(self._text)
             stride = -(-len(corpus) // VOCABULARY_SENTENCES)
             sentences = (corpus[sample] for sample in range(0, len(corpus), stride))
         required = chain(CUE_WORDS, facts["tags"], facts["attributes"])
@@ -147,7 +148,8 @@ class PretrainingData:
             words = self._dictionary
             if words is None:
                 order = self.orders["image"]
-                words = learn_from_store(self.store, order, len(own), device)
+                epochs = EPOCHS if self._for_training else 0
+                words = learn_from_store(self.store, order, len(own), device, epochs)
             own.copy_(words)
         elif self._dictionary is not None and not torch.equal(own, self._dictionary):
             raise UserError(

@@ -3,7 +3,7 @@
 import os
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,11 @@ from uvlp.objectives.sources import PretrainingData
 from uvlp.profiling import memory, work
 from uvlp.profiling.phases import ONCE, PHASES, Phases, device_time
 from uvlp.profiling.report import Report
+from uvlp.runs import find_model, is_recipe
+from uvlp.tasks.files import TaskFiles
+from uvlp.tasks.finetuning import TaskData
 from uvlp.training import ds_config
+from uvlp.training.job import Data
 from uvlp.training.ranks import explaining_failures
 from uvlp.training.setup import Setup
 from uvlp.training.trainer import Trainer
@@ -92,35 +96,25 @@ def _encodings_saved(setup: Setup, trainer: Trainer) -> float:
     return max(0.0, held / views - held / draws)
 
 
-def profile(
+def _profile(
     recipe: Recipe,
-    images: Path | None,
-    text: Path | None,
+    open_data: Callable[[], Data],
+    saved: Path | None,
     out: Path,
-    ds_file: Path | None = None,
+    ds_file: Path | None,
     steps: int = 5,
     find_micro_batch: bool = False,
     memory_gib: float | None = None,
+    made_up: bool = False,
 ) -> Report | None:
-    """The report, on the first rank."""
     with explaining_failures(), ExitStack() as held:
-        made_up = images is None and text is None
-        if made_up:
-            scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
-            fit: Fit = "crop" if recipe.data.fit == "crop" else "whole"
-            images, text = made_up_data(
-                scratch,
-                recipe.model.image_size,
-                fit,
-                with_features=recipe.model.visual == "regions",
-            )
         if find_micro_batch and recipe.train.micro_batch is None:  # start from one that fits
             recipe = recipe.changed({"train": {"micro_batch": 4}})
-        setup = Setup(recipe, partial(PretrainingData, recipe, images, text), ds_file)
+        setup = Setup(recipe, open_data, ds_file)
         ranks, plan, device = setup.ranks, setup.plan, setup.ranks.device
         with ranks.patiently():
             folder = held.enter_context(folders.writing(out, "profile")) if ranks.leads else None
-        trainer = setup.trainer(None)
+        trainer = setup.trainer(saved)
         if trainer.job.model.memory:
             trainer.job.model.memory.keeps = False  # or a small store would flatter the figures
         stream = setup.stream(trainer, plan.micro_batch)
@@ -176,3 +170,38 @@ def profile(
         (folder / REPORT).write_text(report.model_dump_json(indent=1))
         folders.seal(folder, "profile", {})
         return report
+
+
+def profile(
+    recipe: Recipe,
+    images: Path | None,
+    text: Path | None,
+    out: Path,
+    ds_file: Path | None = None,
+    steps: int = 5,
+    find_micro_batch: bool = False,
+    memory_gib: float | None = None,
+) -> Report | None:
+    """The report, on the first rank."""
+    with ExitStack() as held:
+        made_up = images is None and text is None
+        if made_up:
+            scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
+            fit: Fit = "crop" if recipe.data.fit == "crop" else "whole"
+            images, text = made_up_data(
+                scratch,
+                recipe.model.image_size,
+                fit,
+                with_features=recipe.model.visual == "regions",
+            )
+        data = partial(PretrainingData, recipe, images, text, for_training=False)
+        return _profile(
+            recipe, data, None, out, ds_file, steps, find_micro_batch, memory_gib, made_up
+        )
+
+
+def profile_task(
+    recipe: Recipe, task: str, model: str, files: TaskFiles, out: Path, ds_file: Path | None
+) -> Report | None:
+    saved = None if is_recipe(model) else find_model(model)
+    return _profile(recipe, partial(TaskData, recipe, task, files), saved, out, ds_file)

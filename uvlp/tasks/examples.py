@@ -15,7 +15,7 @@ from uvlp.data.skips import Faulty, NoSkips
 from uvlp.errors import UserError, explain
 
 WHOLE_FILE = "all"  # the one split of a single file
-_SPLIT_FILE = re.compile(r"(?:.*[_-])?(train|val|dev|test\d?)\.jsonl?(?:\.gz)?", re.IGNORECASE)
+_SPLIT_FILE = re.compile(r"(?:.*[_-])?(train|val(?:id|idation)?|dev|test\w?)\.jsonl?(?:\.gz)?")
 _DEPTH = 3
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=10_000)]
 
@@ -55,6 +55,8 @@ class Line(BaseModel):
 
 def files_below(folder: Path, fits: Callable[[str], Any]) -> list[Path]:
     """Shallowest first, as data sets keep their subsets in folders further down."""
+    if folder.is_file():
+        return [folder] if fits(folder.name) else []
     return [
         path
         for depth in range(_DEPTH)
@@ -88,9 +90,11 @@ def read_examples(path: Path, kind: type[Line]) -> list[Example]:
 
 def split_files(folder: Path, kind: type[Line]) -> Splits:
     """From files named as train.jsonl, snli_ve_dev.jsonl and test1.json are."""
+    if folder.is_file():
+        return {WHOLE_FILE: read_examples(folder, kind)}
     paths: dict[str, Path] = {}
     for path in files_below(folder, _SPLIT_FILE.fullmatch):
-        split = _SPLIT_FILE.sub(r"\1", path.name).lower()
+        split = re.sub("^val.*", "val", _SPLIT_FILE.sub(r"\1", path.name))
         if (first := paths.setdefault(split, path)) != path and first.parent == path.parent:
             raise UserError(f"{first} and {path} are both the split {split}; move one away")
     home = next(iter(paths.values()), folder).parent

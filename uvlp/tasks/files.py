@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from tyro.conf import OmitArgPrefixes
 
 from uvlp import folders
 from uvlp.config import ModelSettings
+from uvlp.data.readers.boxes import Reading
+from uvlp.data.readers.image_sources import walk
 from uvlp.data.readers.pictures import is_picture
 from uvlp.display import say
 from uvlp.errors import UserError
@@ -17,8 +22,13 @@ if TYPE_CHECKING:
     from uvlp.tasks.store import TaskStore
 
 
+_ANNOTATIONS = re.compile(
+    r".*(train|val|dev|test|question|annotation|dataset|caption|instance|refs).*\.(jsonl?|gz|p)"
+)
+
+
 def _may_be_data(name: str) -> bool:
-    return is_picture(name) or name.lower().endswith((".json", ".jsonl", ".gz", ".p", ".tar"))
+    return is_picture(name) or name.endswith(".tar") or bool(_ANNOTATIONS.fullmatch(name.lower()))
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,9 @@ class TaskFiles:
     """The folder of the pictures, if they are not in or beside --data."""
     regions: tuple[Path, ...] = ()
     """For U-VisualBERT and WFH: the pictures' features, as `uvlp detect --features` writes."""
+    most_regions: int = 36
+    """How many of a picture's regions are kept, the most confident first."""
+    reading: Annotated[Reading, OmitArgPrefixes] = field(default_factory=Reading)
 
     @property
     def root(self) -> Path:
@@ -40,20 +53,15 @@ class TaskFiles:
         return [*map(str, ["--data", self.data, *images, *regions])]
 
     def _files(self) -> list[str]:
-        """All that a store may be made from, less any run that is being written among it."""
-        found = [str(path) for path in (self.data, *self.regions) if path.is_file()]
-        for root in {self.data, *([] if self.regions else [self.root])}:
-            for parent, below, names in os.walk(root.resolve(), followlinks=True):
-                if "run.json" in names or "lock" in names:
-                    below.clear()
-                else:
-                    below[:] = [name for name in below if name[0] != "."]
-                    found += [f"{parent}/{name}" for name in names if _may_be_data(name)]
-        return sorted(found)
+        """All that a store may be made from."""
+        roots = {path.resolve() for path in (self.data, self.root) if path.is_dir()}
+        found = [str(path.resolve()) for path in (self.data, *self.regions) if path.is_file()]
+        return sorted([*found, *(file for root in roots for file in walk(root, _may_be_data))])
 
     def cached(self, task: str, size: int) -> Path:
         """The usual place of their store, which changes whenever they do."""
-        digest = hashlib.sha256(repr((str(self.data.resolve()), self.regions or size)).encode())
+        kept = (self.most_regions, self.reading) if self.regions else size
+        digest = hashlib.sha256(repr((str(self.data.resolve()), kept)).encode())
         for file in self._files():
             status = os.stat(file)  # noqa: PTH116
             digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
@@ -64,7 +72,7 @@ class TaskFiles:
         from uvlp.tasks.preparation import prepare_task
         from uvlp.tasks.registry import TASKS
 
-        prepare_task(TASKS[task], self.data, self.root, list(self.regions), size, out)
+        prepare_task(TASKS[task], self, size, out)
 
     def _is_a_store(self) -> bool:
         is_sealed = (self.data / folders.MANIFEST).is_file()

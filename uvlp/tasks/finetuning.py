@@ -27,7 +27,7 @@ from uvlp.tasks.task import Sample
 
 
 class _Inputs(NamedTuple):
-    sequences: Sequences[Any]
+    passes: dict[str, Sequences[Any]]
     sight: Sight[Any]
     targets: Any
 
@@ -67,7 +67,10 @@ class TaskData:
         self.fitted = store.fitted()
         if not adapting:
             self.fitted.task, self.fitted.labels = name, labels
-            self.fitted.pictures = kind.pictures
+            self.fitted.pictures, self.fitted.trained_on = (
+                kind.pictures,
+                store.fingerprint_of(split),
+            )
 
     def new_vocabulary(self) -> Vocabulary:
         assert self.store
@@ -136,13 +139,13 @@ class Finetuning(nn.Module):
                 joined.append(rows[image])
                 targets += masked
             targets += [] if data.adapting else [self.task.target(example)]
-        inputs = _Inputs(pack(texts, joined), sight, np.array(targets))
+        inputs = _Inputs({"fusion": pack(texts, joined)}, sight, np.array(targets))
         return MicroBatch(inputs, {self._loss: len(targets) if counted else 0})
 
     def forward(self, batch: MicroBatch) -> dict[str, Score]:
         assert batch.payload is not None
-        sequences, sight, targets = batch.inputs
-        outputs = self.model(sequences, self.model.look(batch.payload, sight))
+        passes, sight, targets = batch.inputs
+        outputs = self.model(passes["fusion"], self.model.look(batch.payload, sight))
         score = (word_score if self.data.adapting else self.task.score)(
             self.model, outputs, targets
         )

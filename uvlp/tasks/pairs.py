@@ -1,8 +1,6 @@
 """Pairs of an image and a text as the model takes them, in fine-tuning and afterwards."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,17 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from uvlp.data.readers.pictures import is_picture
 from uvlp.data.records import Object, Record
 from uvlp.data.sequences import Text, pack, sight_of
 from uvlp.data.tags import Tags, usable
 from uvlp.model.network import Model
-
-
-def region_key(name: str) -> str:
-    """What is left of a picture's name in any file of regions: 9 for COCO_val2014_0...09.jpg."""
-    path = Path(name.replace("\\", "/"))
-    return re.sub(r"^(COCO_\w+_)?0*(?=\d+$)", "", path.stem if is_picture(path.name) else path.name)
 
 
 def regions_of(record: Record, model: Model) -> list[Object]:
@@ -64,12 +55,19 @@ class Seen:
         sight, self._rows = sight_of(np.arange(len(records)), self._regions, model.patches)
         self._visual = model.look(payload.to(self._device), on_device(sight, self._device))
 
-    def outputs(self, pairs: Sequence[tuple[int, str]], read: Sequence[int] | None) -> Tensor:
-        """The rows that `read` names, for each pair of a place among the images and a text."""
+    def outputs(
+        self, pairs: Sequence[tuple[int, str]], read: Sequence[int] | None, quickly: bool = False
+    ) -> Tensor:
+        """The fp32 rows that `read` names, for each pair of a place among the images and a text.
+
+        `quickly` lets a GPU work in bf16, as it did in training.
+        """
         model = self._model
         texts = [
             pair_text(model, model.vocabulary.sentence(text), self._regions[image], read)
             for image, text in pairs
         ]
         sequences = pack(texts, [self._rows[image] for image, _ in pairs])
-        return model(on_device(sequences, self._device), self._visual)
+        in_bf16 = quickly and self._device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        with torch.autocast("cuda", torch.bfloat16, enabled=in_bf16):
+            return model(on_device(sequences, self._device), self._visual).float()

@@ -8,7 +8,7 @@ from pathlib import Path
 from uvlp import folders
 from uvlp.data.conversion import convert
 from uvlp.data.parallel import in_order
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.preparation import check_size
 from uvlp.data.readers.image_sources import ImageSources, PictureFile
 from uvlp.data.readers.pictures import upright_size
 from uvlp.data.records import Record, seen_through
@@ -17,8 +17,9 @@ from uvlp.data.store import StoreWriter
 from uvlp.data.table import table_writer
 from uvlp.display import progress
 from uvlp.errors import UserError
-from uvlp.tasks.examples import WHOLE_FILE, Example, Splits, read_examples
-from uvlp.tasks.pairs import region_key
+from uvlp.tasks.examples import WHOLE_FILE, Example, Splits
+from uvlp.tasks.files import TaskFiles
+from uvlp.tasks.region_files import read_regions, region_key
 from uvlp.tasks.task import Task
 
 OVERHANG = 0.1
@@ -28,7 +29,7 @@ Stored = Iterator[tuple[list[str], Record, bytes]]  # the names that mean it, an
 def read_splits(task: type[Task], data: Path) -> Splits:
     if not data.exists():
         raise UserError(f"{data} does not exist; give the data set's folder, or a .jsonl file")
-    splits = task.splits(data) if data.is_dir() else {WHOLE_FILE: read_examples(data, task.line)}
+    splits = task.splits(data)
     if not any(splits.values()):
         raise UserError(
             f"{data} holds no examples of {task.name}; give a folder with {task.expected}, "
@@ -56,27 +57,19 @@ def _pixels(names: list[str], pictures: ImageSources, size: int, lost: dict[str,
             lost |= dict.fromkeys(files[file], error)
 
 
-def _regions(names: list[str], files: list[Path], skips: Skips) -> Stored:
+def _regions(names: list[str], files: TaskFiles, skips: Skips) -> Stored:
     wanted: dict[str, list[str]] = {}
     for name in names:
-        wanted.setdefault(region_key(name), []).append(name)
-    given, empty = set(), []
-    for path in files:
-        for record in read_boxes(path, DetectionFilter(), skips):
-            if (key := region_key(record.image)) not in wanted:
-                continue
-            if key in given:
-                raise UserError(
-                    f"{record.place} is a second record for a picture called {key}; "
-                    "give every picture a file name of its own"
-                )
-            given.add(key)
-            if not record.objects:
-                empty.append((wanted[key], record, b""))  # the store must first learn the width
-            elif not record.objects[0].feature:
-                raise UserError(f"{record.place} has no features; run `uvlp detect --features`")
-            else:
-                yield wanted[key], record, b""
+        own = wanted.setdefault(region_key(name), [])
+        if own and Path(own[0]).parent != Path(name).parent:
+            raise UserError(f"{own[0]} and {name} share a file name, by which regions are found")
+        own.append(name)
+    empty = []  # they come last, once the store knows the features' width
+    for key, record in read_regions(files.regions, files.reading, files.root, skips):
+        if key in wanted and record.objects:
+            yield wanted[key], record, b""
+        elif key in wanted:
+            empty.append((wanted[key], record, b""))
     yield from empty
 
 
@@ -96,22 +89,24 @@ def _placed(example: Example, images: dict[str, tuple[int, float, float]]) -> Ex
     return example._replace(box=seen_through(example.box, (0, 0, width, height)))
 
 
-def prepare_task(
-    task: type[Task], data: Path, root: Path, regions: list[Path], size: int, out: Path
-) -> None:
-    """`root` holds the pictures. With `regions`, the store holds those in place of pixels."""
-    splits, lost = read_splits(task, data), dict[str, Faulty]()
+def prepare_task(task: type[Task], files: TaskFiles, size: int, out: Path) -> None:
+    """With files of regions, the store holds those in place of pixels."""
+    check_size(size)
+    regions, root = files.regions, files.root
+    splits, lost = read_splits(task, files.data), dict[str, Faulty]()
     names = [*dict.fromkeys(n for own in splits.values() for e in own for n in e.images)]
     images: dict[str, tuple[int, float, float]] = {}
-    with folders.writing(out, "task") as folder, (folder / SKIPPED_LIST).open("w") as listing:
+    with folders.writing(out, "task") as folder, (folder / SKIPPED_LIST).open("w", 1) as listing:
         skips = Skips(listing)
         stored = (
-            _regions(names, regions, skips)
+            _regions(names, files, skips)
             if regions
             else _pixels(names, ImageSources([root]), size, lost)
         )
         with (
-            StoreWriter(folder, None if regions else size, len(names)) as writer,
+            StoreWriter(
+                folder, None if regions else size, len(names), files.most_regions
+            ) as writer,
             progress("picture") as bar,
         ):
             for number, (its_names, record, encoded) in enumerate(stored):

@@ -37,7 +37,7 @@ def _hash(caption: str) -> int:
 
 def _only(paths: list[Path]) -> Path:
     if len(paths) > 1:
-        raise UserError(f"{paths[0]} and {paths[1]} hold the same splits; move one away")
+        raise UserError(f"{paths[0]} and {paths[1]} hold the same splits; give one as --data")
     return paths[0]
 
 

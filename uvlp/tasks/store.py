@@ -37,7 +37,11 @@ class TaskStore(Store):
             raise UserError(f"{folder} was prepared for {self.facts['task']}, not for {task}")
         self.splits: dict[str, dict[str, int]] = self.facts["splits"]
         tables = [name for own in ("annotations", *self.splits) for name in table_files(own)]
-        self.fingerprint = folders.read_manifest(folder, "task").fingerprint(*tables)
+        self._manifest = folders.read_manifest(folder, "task")
+        self.fingerprint = self._manifest.fingerprint(*tables)
+
+    def fingerprint_of(self, split: str) -> str:
+        return self._manifest.fingerprint(*table_files(split))
 
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self.splits), None)

@@ -48,7 +48,8 @@ def _published(folder: Path) -> Splits:
         with published(path, "VQA's annotations") as content:
             for item in content["annotations"]:
                 given = tuple(sys.intern(person["answer"]) for person in item["answers"])
-                own = (item["multiple_choice_answer"], given, item["answer_type"])
+                label = item.get("multiple_choice_answer") or max(given, key=given.count)
+                own = (label, given, item.get("answer_type", ""))
                 answers[content["data_subtype"], item["question_id"]] = own
     splits: Splits = {}
     for path in _named(folder, "questions.json"):
@@ -92,12 +93,15 @@ class Vqa(Task):
 
     @classmethod
     def ranked_labels(cls, training: list[Example]) -> list[str]:
-        counts = Counter(_normalised(e.label) for e in training if e.label is not None)
+        """Each in its commonest spelling, which alone scores where all ten people agree."""
+        counts, spellings = Counter[str](), dict[str, str]()
+        for label, count in Counter(e.label for e in training if e.label is not None).most_common():
+            counts[spellings.setdefault(_normalised(label), label)] += count
         return [answer for answer, _ in counts.most_common(MOST_LABELS)]
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {answer: place for place, answer in enumerate(self.labels)}
+        return {_normalised(answer): place for place, answer in enumerate(self.labels)}
 
     def target(self, example: Example) -> np.ndarray:
         credits = np.zeros(len(self.labels), np.float32)

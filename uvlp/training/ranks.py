@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -35,6 +36,11 @@ def _join(device: torch.device, timeout: timedelta) -> None:
     # Alone, there is nobody to meet, so nothing need listen beyond the loopback interface.
     os.environ.update(LOCAL_RANK="0", NCCL_SOCKET_IFNAME="lo")
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
+
+
+@cache  # a group keeps its sockets and threads for ever
+def _hosts(timeout: timedelta) -> Any:
+    return dist.new_group(backend="gloo", timeout=timeout)
 
 
 @contextmanager
@@ -73,7 +79,7 @@ class Ranks:
             _join(self.device, self._timeout)
         self.rank, self.count = dist.get_rank(), dist.get_world_size()
         self.leads = self.rank == 0
-        self._hosts: Any = dist.new_group(backend="gloo", timeout=self._timeout)
+        self._hosts: Any = _hosts(self._timeout)
 
     def apply_timeout(self) -> None:
         """DeepSpeed's own process groups would wait half an hour."""

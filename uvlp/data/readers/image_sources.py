@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from uvlp.data.scratch import packed, scratch_database, unpacked
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
-__all__ = ["ImageSources", "PictureFile"]
+__all__ = ["ImageSources", "PictureFile", "walk"]
 
 COCO_DIGITS = 12
 # `below` is the path below the source and `backwards` the whole path reversed, so that an index
@@ -44,7 +44,7 @@ def _is_tar(name: str) -> bool:
     return name[0] != "." and name.lower().endswith(".tar")
 
 
-def _walk(folder: Path) -> Iterator[str]:
+def walk(folder: Path, fits: Callable[[str], bool]) -> Iterator[str]:
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
@@ -53,9 +53,7 @@ def _walk(folder: Path) -> Iterator[str]:
             for name in folders
             if name[0] != "." and os.path.realpath(f"{parent}/{name}") not in visited
         )
-        yield from (
-            f"{parent}/{name}" for name in sorted(names) if is_picture(name) or _is_tar(name)
-        )
+        yield from (f"{parent}/{name}" for name in sorted(names) if fits(name))
 
 
 class ImageSources:
@@ -82,7 +80,7 @@ class ImageSources:
     def _add_source(self, source: Path, number: int) -> None:
         if source.is_dir():
             root = source.resolve()
-            files = _walk(root)
+            files = walk(root, lambda name: is_picture(name) or _is_tar(name))
         elif not source.exists():
             raise UserError(f"{source} does not exist; give the folder that holds the pictures")
         elif is_picture(source.name) or _is_tar(source.name):
