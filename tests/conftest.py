@@ -6,7 +6,7 @@ os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", GLOO_SOCK
 import pytest
 from hypothesis import settings
 
-from tests.support import Data, Ranks
+from tests.support import Data, Ranks, ds_config_file
 from tests.training.plain import train_plainly
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,5 +40,7 @@ def plain(data):
 @pytest.fixture(scope="session")
 def finished_run(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished") / "run"
-    Ranks(data.command(out)).succeed()
+    monitor = {"enabled": True, "output_path": str(out.parent), "job_name": "csv"}
+    config = ds_config_file(out.parent, "zero1_fp32", csv_monitor=monitor)
+    Ranks(data.command(out, config=config)).succeed()
     return out

@@ -1,10 +1,13 @@
 """Recipes, flags and DeepSpeed configs."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
 
+from uvlp.cli.main import COMMANDS
 from uvlp.cli.recipes import parse
 from uvlp.cli.training import PretrainOptions
 from uvlp.config import TrainSettings, built_in_recipes, load_recipe
@@ -94,3 +97,17 @@ def test_a_bare_bf16_config_accumulates_in_fp32_and_takes_the_recipes_batch(tmp_
 def test_a_config_that_disagrees_explains_itself(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path, **content)
+
+
+def test_every_command_gives_help_without_the_slow_imports():
+    program = """
+import sys
+from contextlib import suppress
+from uvlp.cli.main import COMMANDS, main
+for name in COMMANDS:
+    with suppress(SystemExit):
+        main([*name.split(), "--help"])
+sys.exit("torch" in sys.modules)
+"""
+    shown = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert shown.count("usage:") == len(COMMANDS)

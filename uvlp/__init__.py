@@ -21,3 +21,26 @@ def load(
     from uvlp.trained import Trained
 
     return Trained(folder, device, Path(regions) if regions else None)
+
+
+def from_pretrained(
+    name: str | Path,
+    revision: str | None = None,
+    device: str | None = None,
+    regions: str | Path | None = None,
+) -> "Trained":
+    """As `load`, or for a name that is no folder, that export from the Hugging Face hub."""
+    if not Path(name).expanduser().exists():
+        from huggingface_hub import snapshot_download
+
+        from uvlp.errors import UserError
+        from uvlp.folders import MANIFEST
+        from uvlp.runs import MODEL_FILES
+
+        try:
+            wanted = [MANIFEST, *MODEL_FILES]
+            name = snapshot_download(str(name), revision=revision, allow_patterns=wanted)
+        except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(f"{name} is no folder, and the hub did not give it: {cause}") from None
+    return load(name, device, regions)

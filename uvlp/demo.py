@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import uvlp
-from uvlp import folders, plots, runs
+from uvlp import folders, plots
 from uvlp.config import load_recipe
 from uvlp.data.corpus import prepare_text
 from uvlp.data.listing import expression_lines
@@ -18,6 +18,7 @@ from uvlp.data.skips import NoSkips
 from uvlp.display import say
 from uvlp.drawing import Panel, sheet
 from uvlp.evaluation.evaluate import evaluate
+from uvlp.model.exporting import export
 from uvlp.tasks.files import TaskFiles
 from uvlp.training.train import pretrain
 
@@ -39,7 +40,7 @@ def demo(out: Path, steps: int | None = None) -> dict[str, Any]:
     prepare_images([scenes / "images"], scenes / "boxes.jsonl", out / "images", size)
     prepare_text([scenes / "sentences.txt"], out / "text")
     pretrain(recipe, out / "images", out / "text", out / "run")
-    runs.export(out / "run", out / "model")
+    export(out / "run", out / "model")
 
     say(f"Asking about {UNSEEN_SCENES} scenes that the model has never seen.")
     records = expression_lines(unseen / "boxes.jsonl", DetectionFilter(), NoSkips())

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -144,14 +143,3 @@ def settings_of(model: str) -> ModelSettings:
 
 def step_of(folder: Path) -> int:
     return folders.read_manifest(folder, "export", "checkpoint").facts["step"]
-
-
-def export(model: str | Path, out: Path) -> int:
-    """Copies a model out of its checkpoint, which already holds it whole. Returns its step."""
-    source = find_model(model)
-    step = step_of(source)
-    with folders.writing(out, "export") as folder:
-        for name in MODEL_FILES:
-            shutil.copyfile(source / name, folder / name)
-        folders.seal(folder, "export", {"step": step})
-    return step

@@ -15,12 +15,13 @@ from uvlp import folders, runs
 from uvlp.cli.main import main
 from uvlp.data.stream import Stream, Turn
 from uvlp.errors import UserError
+from uvlp.model.exporting import export
 from uvlp.model.grounding import Grounding
 
 
 @pytest.fixture
 def exported(finished_run, tmp_path):
-    runs.export(finished_run, tmp_path / "model")
+    export(finished_run, tmp_path / "model")
     return tmp_path / "model"
 
 

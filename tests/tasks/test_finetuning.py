@@ -10,9 +10,9 @@ from PIL import Image
 
 import uvlp
 from tests.support import Ranks, largest_difference, metrics, weights
-from uvlp import runs
 from uvlp.cli.main import main
 from uvlp.errors import UserError
+from uvlp.model.exporting import export
 from uvlp.tasks.preparation import read_splits
 from uvlp.tasks.registry import TASKS
 
@@ -63,7 +63,7 @@ def check_the_runs(data, out, scores):
 
 
 def check_python_answers_as_evaluate_does(data, out, tmp_path):
-    runs.export(out / "nlvr2", tmp_path / "model")
+    export(out / "nlvr2", tmp_path / "model")
     model, folder = uvlp.load(tmp_path / "model"), data.scenes / "nlvr2/dev"
     examples = read_splits(TASKS["nlvr2"], data.scenes / "nlvr2")["dev"]
     scored = {entry["id"]: entry for entry in json.loads((out / "nlvr2.json").read_text())}

@@ -119,3 +119,8 @@ def test_the_demo_learns_to_look_at_the_picture(tmp_path):
     assert summary["pointing"] > summary["pointing_other_image"] + 0.2
     assert (out / "answers.png").is_file()
     assert "uvlp ground" in output.splitlines()[-1]
+
+
+def test_deepspeeds_monitor_gets_our_metrics(finished_run):
+    rows = (finished_run.parent / "csv/loss_rem.csv").read_text().splitlines()[1:]
+    assert rows == [f"{line['step']},{line['loss/rem']}" for line in metrics(finished_run)]

@@ -75,3 +75,17 @@ def verify(folder: Path, /) -> None:
     """
     manifest = folders.open_sealed(folder, *folders.VERSIONS, whole=True)
     print(f"{folder}: all {len(manifest.files):,} files of this {manifest.kind} are whole.")
+
+
+def doctor() -> None:
+    """Checks the device, FFCV, the kernels and the launcher, and says how to cure what fails."""
+    from uvlp.doctor import findings
+
+    failed = []
+    for check, text, cure in findings():
+        print(f"{'FAILED' if cure else 'ok':8}{check:10}{text}", flush=True)
+        if cure:
+            failed.append(check)
+            print(f"{'':18}Cure: {cure}.")
+    if failed:
+        raise UserError(f"{', '.join(failed)} failed")

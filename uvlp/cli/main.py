@@ -10,6 +10,7 @@ from uvlp.errors import STOPPED_EARLY, Stopped, UserError
 
 COMMANDS = {  # name: (module, what it does)
     "demo": ("training", "the whole path on generated scenes, in a few minutes"),
+    "doctor": ("data", "check this machine, and say how to cure what fails"),
     "shapes": ("data", "generate scenes of coloured shapes, with boxes and sentences"),
     "detect": ("detection", "label pictures with a detector, or extract region features"),
     "prepare images": ("images", "pictures and their boxes to a store"),

@@ -10,7 +10,7 @@ from uvlp.errors import UserError
 
 
 def export(run: str, /, out: Path) -> None:
-    """Copies a model to a folder of its own: model.safetensors, config.json and the tokenizer.
+    """Copies a model to a folder of its own, with a model card, and its encoders for other tools.
 
     Args:
         run: A finished run, or RUN@STEP.
@@ -18,7 +18,10 @@ def export(run: str, /, out: Path) -> None:
     """
     from uvlp import runs
 
-    print(f"Wrote the model of step {runs.export(run, out):,} to {out}.")
+    runs.find_model(run)  # a wrong name fails before the slow imports
+    from uvlp.model.exporting import export
+
+    print(f"Wrote the model of step {export(run, out):,} to {out}.")
 
 
 def ground(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from uvlp import folders
 from uvlp.config import RankSettings
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.pictures import read_picture, upright_size
 from uvlp.data.records import Record, Role, in_pixels, seen_through
@@ -63,7 +63,7 @@ def _works(pictures: ImageSources, settings: Detection, skips: Skips) -> Iterato
     def size_of(name: str) -> tuple[int, int]:
         return upright_size(pictures.find(name))
 
-    reading = replace(settings.reading, features=False)
+    reading = Reading(**asdict(settings.reading), features=False)
     for record in read_boxes(settings.boxes, DetectionFilter(), skips, reading, size_of):
         try:
             yield Work(pictures.find(record.image), _given(record))

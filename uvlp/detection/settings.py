@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import arg
+from tyro.conf import OmitArgPrefixes
 
-from uvlp.data.readers.boxes import Reading
+from uvlp.data.readers.entries import BoxReading
 from uvlp.errors import UserError
 
 
@@ -28,9 +28,7 @@ class Detection:
     """Add each box's region feature, for U-VisualBERT and WFH."""
     boxes: Path | None = None
     """With --features: take these boxes, and run no detector."""
-    reading: Annotated[Reading, arg(prefix_name=False, name="given")] = field(
-        default_factory=Reading
-    )
+    reading: Annotated[BoxReading, OmitArgPrefixes] = field(default_factory=BoxReading)
     backbone: str = "resnet50.a1_in1k"
     """With --features: the timm network that they come from."""
     backbone_size: int = 448

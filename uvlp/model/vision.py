@@ -45,6 +45,10 @@ def _resizing(shape: Shape) -> dict[str, Any]:
     return {"embed_dim": width, "depths": depths, "num_heads": heads, **windows}
 
 
+def timm_arguments(shape: Shape) -> dict[str, Any]:
+    return {"img_size": shape.image_size, **_resizing(shape)}
+
+
 def stock_encoder(settings: ModelSettings, pretrained: bool) -> Any:
     """The encoder as timm builds it."""
     name = settings.vision
@@ -57,10 +61,9 @@ def stock_encoder(settings: ModelSettings, pretrained: bool) -> Any:
         encoder = timm.create_model(
             name,
             pretrained=pretrained and has_weights(settings),
-            img_size=settings.image_size,
             num_classes=0,
             drop_path_rate=settings.dropout,
-            **_resizing(settings),
+            **timm_arguments(settings),
         )
     except (OSError, RuntimeError) as error:
         raise UserError(

@@ -13,6 +13,7 @@ from uvlp.data.stream import Plan
 from uvlp.errors import UserError
 
 SHIPPED = Path(str(files("uvlp_ds_configs")))
+MONITORS = ("tensorboard", "wandb", "csv_monitor", "comet")
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 

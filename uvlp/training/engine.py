@@ -89,6 +89,21 @@ def start_engine(
     return engine
 
 
+def monitor(config: dict[str, Any]) -> Any:
+    """DeepSpeed's W&B, Comet, CSV and TensorBoard writers, as far as the config enables them."""
+    from deepspeed.monitor.config import get_monitor_config
+    from deepspeed.monitor.monitor import MonitorMaster
+
+    try:
+        return MonitorMaster(get_monitor_config(config))
+    except ValidationError as error:
+        raise UserError(f"--deepspeed_config has a wrong monitor: {explain(error)}") from None
+    except (ImportError, AssertionError) as error:
+        raise UserError(
+            f"--deepspeed_config's monitor needs a package; install it: {error}"
+        ) from None
+
+
 def full_weights(model: Model, keep: bool) -> dict[str, torch.Tensor]:
     """The fp32 master weights, gathered one at a time. Every rank must call this."""
     weights = {}

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Collection, Mapping
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ def _step_of(line: str) -> float:
 
 
 class MetricsLog:
-    def __init__(self, run: Run, resumed_step: int) -> None:
+    def __init__(self, run: Run, resumed_step: int, monitor: Any) -> None:
         """Forgets what was logged after `resumed_step`, as those steps will be taken again."""
         lines = (
             run.metrics_file.read_text(errors="replace").splitlines()
@@ -68,6 +69,7 @@ class MetricsLog:
         )
         kept = takewhile(lambda line: _step_of(line) <= resumed_step, lines)
         folders.write_whole(run.metrics_file, "".join(f"{line}\n" for line in kept))
+        self._monitor = monitor
         self._lines = run.metrics_file.open("a", buffering=1)
         self._board = SummaryWriter(str(run.events), purge_step=resumed_step + 1, flush_secs=10)
 
@@ -82,6 +84,7 @@ class MetricsLog:
         print(json.dumps({"step": step, **metrics}), file=self._lines)
         for name, value in metrics.items():
             self._board.add_scalar(name, value, step)
+        self._monitor.write_events([(name, value, step) for name, value in metrics.items()])
         for name, picture in pictures.items():
             self._board.add_image(name, np.asarray(picture), step, dataformats="HWC")
         if durably:

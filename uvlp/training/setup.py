@@ -64,6 +64,8 @@ class Setup:
         device = ranks.device if ranks.leads else None
         job = ranks.one_a_node_first(lambda: self.data.job(self._model(saved), device))
         config: dict[str, Any] = self.ds_config | {"checkpoint": {"load_universal": converted}}
+        # The monitors get our metrics. The engine's own would wait for the device at every update.
+        config = {key: value for key, value in config.items() if key not in ds_config.MONITORS}
         return Trainer(job, self.recipe.train, self.steps, config, ranks)
 
     def stream(self, trainer: Trainer, micro_batch: int) -> Stream:

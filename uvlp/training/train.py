@@ -14,6 +14,7 @@ from uvlp.objectives.sources import PretrainingData
 from uvlp.runs import WEIGHTS, Run, RunState, find_model
 from uvlp.training import run_folder
 from uvlp.training.checkpoints import Checkpoints
+from uvlp.training.engine import monitor
 from uvlp.training.job import Data
 from uvlp.training.loop import Loop
 from uvlp.training.metrics import MetricsLog
@@ -76,7 +77,10 @@ def train(
             scores, first = trainer.validate(stream.micro_batches(turns))
             return scores, trainer.job.pictures(first) if ranks.leads else {}
 
-        log = held.enter_context(closing(MetricsLog(run, done))) if ranks.leads else None
+        log = None
+        with ranks.patiently():
+            if ranks.leads:
+                log = held.enter_context(closing(MetricsLog(run, done, monitor(setup.ds_config))))
         with stop.listening():
             Loop(recipe, trainer, stream, setup.plan, checkpoints, log, validate).run(
                 done, setup.last_step, stop

@@ -34,13 +34,9 @@ Score = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Reading:
+class BoxReading:
     """What a file of boxes may not say about itself."""
 
-    features: bool = True
-    """Keep the regions' features, if the boxes have them."""
-    extractor: str | None = None
-    """Names what made the features, in place of "butd" or "vinvl", or where a line names none."""
     layout: Layout | None = None
     """What a box's four numbers are. By default its format's own, unless only another fits."""
     max_misfits: float = 0.1
@@ -51,6 +47,16 @@ class Reading:
     """The attributes of its ids. By default attributes_vocab.txt beside it."""
     first_id: Literal[0, 1] | None = None
     """The id of the vocabularies' first word: 0 in LXMERT's files, 1 if 0 is the background."""
+
+
+@dataclass(frozen=True)
+class Reading(BoxReading):
+    """What a file of boxes and features may not say about itself."""
+
+    features: bool = True
+    """Keep the regions' features, if the boxes have them."""
+    extractor: str | None = None
+    """Names what made the features, in place of "butd" or "vinvl", or where a line names none."""
 
 
 class Detection(NamedTuple):

@@ -1,0 +1,48 @@
+"""An export in other people's tools."""
+
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+
+import uvlp
+from tests.model.stock import vision_outputs
+from uvlp.errors import UserError
+from uvlp.model.exporting import export
+
+
+@pytest.fixture
+def exported(finished_run, tmp_path):
+    export(finished_run, tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_the_encoders_load_in_timm_and_transformers_and_compute_the_same(exported):
+    ours = uvlp.from_pretrained(exported)
+    vision = timm.create_model(f"local-dir:{exported}/vision", pretrained=True).eval()
+    pixels = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8)
+    assert torch.allclose(*vision_outputs(ours.model, vision, pixels), atol=1e-5)
+    tokenizer, bert = (
+        kind.from_pretrained(exported, subfolder="fusion")
+        for kind in (transformers.AutoTokenizer, transformers.AutoModel)
+    )
+    theirs = bert(**tokenizer("A red zebra", return_tensors="pt")).last_hidden_state[0].detach()
+    assert np.allclose(ours.embed(text="A red zebra").tokens, theirs, atol=1e-5)
+    card = huggingface_hub.ModelCard.load(exported / "README.md")
+    assert card.data.library_name == "uvlp" and "step 20." in card.text
+
+
+def test_a_hub_name_is_found_in_the_hubs_cache(exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    repository, commit = tmp_path / "models--lab--scenes", "a" * 40
+    shutil.copytree(exported, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    assert uvlp.from_pretrained("lab/scenes").fingerprint == uvlp.load(exported).fingerprint
+    with pytest.raises(UserError, match="the hub did not give it"):
+        uvlp.from_pretrained("lab/absent")
