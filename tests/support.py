@@ -107,6 +107,16 @@ def _rank(arguments, environment, log, before):
         main([*map(str, command)])
 
 
+_PRELOADED = [
+    "uvlp.evaluation.ablation",
+    "deepspeed.runtime.engine",
+    "deepspeed.runtime.zero.muon.muon_optimizer",  # which every engine imports as it starts
+    "deepspeed.checkpoint.ds_to_universal",
+    "uvlp.drawing",
+    "tyro",
+]
+
+
 class Ranks:
     """`uvlp ARGUMENTS` in new processes, forked from one that has already paid for the imports.
 
@@ -115,15 +125,7 @@ class Ranks:
 
     def __init__(self, arguments, count=1, before=None, start="forkserver"):
         context = multiprocessing.get_context(start)
-        context.set_forkserver_preload(
-            [
-                "uvlp.training.train",
-                "deepspeed.runtime.engine",
-                "uvlp.drawing",
-                "tyro",
-                "uvlp.evaluation.ablation",
-            ]
-        )
+        context.set_forkserver_preload(_PRELOADED)
         self._folder, self.processes = tempfile.TemporaryDirectory(), []
         self._logs = [Path(self._folder.name) / str(rank) for rank in range(count)]
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count}

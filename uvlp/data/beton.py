@@ -43,6 +43,7 @@ with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
     from ffcv.fields.rgb_image import IMAGE_MODES, SimpleRGBImageDecoder
     from ffcv.loader import epoch_iterator, loader
     from ffcv.memory_managers.os_cache import OSCacheContext, OSCacheManager
+    from ffcv.pipeline.compiler import Compiler
     from ffcv.writer import MIN_PAGE_SIZE, DatasetWriter
 
 cv2.setNumThreads(0)  # pictures are already converted side by side
@@ -175,6 +176,9 @@ class PayloadLoader:
             if payload == "pixels"
             else {"regions": [NDArrayDecoder()]}
         )
+        # Compiling takes seconds. It pays by freeing the GIL, which only a GPU's pace or several
+        # decoding threads need.
+        Compiler.set_enabled(threads > 1 or torch.cuda.is_available())
         with _keeping_torch_threads():
             self._loader = loader.Loader(
                 str(path),

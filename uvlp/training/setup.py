@@ -1,5 +1,6 @@
 """From a command's arguments to ranks, data, a model and an engine."""
 
+import gc
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -61,6 +62,8 @@ class Setup:
     def trainer(self, saved: Path | None, converted: bool = False) -> Trainer:
         """The engine around a new model, or around the one in `saved`."""
         ranks = self.ranks
+        if ranks.device.type == "cuda":
+            gc.collect()  # an earlier run's engine is held by cycles
         device = ranks.device if ranks.leads else None
         job = ranks.one_a_node_first(lambda: self.data.job(self._model(saved), device))
         config: dict[str, Any] = self.ds_config | {"checkpoint": {"load_universal": converted}}

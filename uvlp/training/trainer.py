@@ -1,6 +1,5 @@
 """One update, and one pass over held-out data."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -75,11 +74,10 @@ class Trainer:
             self.tally.absorb(tally)
 
     def close(self) -> None:
-        """Lets go of the device's memory, for the next run in this process."""
+        """Lets go of the engine, so that the next run in this process can have its memory."""
         self.job.model.memory = None
         self.engine.destroy()
         del self.engine
-        gc.collect()
 
     def weights(self) -> dict[str, torch.Tensor]:
         """The whole model in fp32 on the first rank, nothing on the others. All must call it."""
