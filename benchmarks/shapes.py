@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from transformers import BertConfig, BertForMaskedLM
+from transformers import BertConfig, BertForMaskedLM, logging
 
 from uvlp.data.expressions import CUE_WORDS
 from uvlp.data.made_up import COLOURS, TAGS
@@ -18,6 +18,7 @@ class Shapes(NamedTuple):
     def flags(self, folder: Path) -> list[str]:
         """Turns `base` into these shapes, given a folder to put a BERT in."""
         config = BertConfig(**self.bert)
+        logging.disable_progress_bar()
         BertForMaskedLM(config).save_pretrained(folder)
         words = [*dict.fromkeys([*SPECIAL, *CUE_WORDS, *COLOURS, *" ".join(TAGS).split()])]
         unused = (f"[unused{number}]" for number in range(config.vocab_size - len(words)))

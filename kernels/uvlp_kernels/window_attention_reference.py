@@ -27,12 +27,12 @@ def reference(qkv: Tensor, bias_table: Tensor, window: int, shift: int) -> Tenso
     # share a bias end up side by side, so that it broadcasts.
     tokens = torch.arange(batch * height * width, device=qkv.device).view(batch, height, width)
     tokens = _partition(tokens, window, shift).transpose(0, 1).flatten()
-    vectors = _ToWindows.apply(qkv.reshape(-1, 3 * heads, head_dim), tokens)
+    vectors = _Permute.apply(qkv.reshape(-1, 3 * heads, head_dim), tokens, True)
     vectors = vectors.view(3, len(bias), -1, window * window, head_dim)
 
     in_blocks = qkv.device.type == "cpu" and not torch.compiler.is_compiling()
     out = _AttendInBlocks.apply(vectors, bias) if in_blocks else _attend(vectors, bias)
-    out = _FromWindows.apply(out.reshape(heads, -1, head_dim), tokens)
+    out = _Permute.apply(out.reshape(heads, -1, head_dim), tokens, False)
     return out.view(batch, height, width, heads * head_dim)
 
 
@@ -72,28 +72,19 @@ def _from_windows(x: Tensor, tokens: Tensor) -> Tensor:
     return x.reshape(-1, head_dim).index_select(0, index.flatten()).view(count, heads, head_dim)
 
 
-class _ToWindows(torch.autograd.Function):
+class _Permute(torch.autograd.Function):
     """A permutation's backward is its inverse; autograd would add into a tensor of zeros."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, tokens: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, tokens: Tensor, to_windows: bool) -> Tensor:
         ctx.save_for_backward(tokens)
-        return _to_windows(x, tokens)
+        ctx.to_windows = to_windows
+        return (_to_windows if to_windows else _from_windows)(x, tokens)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _from_windows(grad, *ctx.saved_tensors), None
-
-
-class _FromWindows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, tokens: Tensor) -> Tensor:
-        ctx.save_for_backward(tokens)
-        return _from_windows(x, tokens)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _to_windows(grad, *ctx.saved_tensors), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        inverse = _from_windows if ctx.to_windows else _to_windows
+        return inverse(grad, *ctx.saved_tensors), None, None
 
 
 def _attend(vectors: Tensor, bias: Tensor) -> Tensor:

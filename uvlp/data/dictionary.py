@@ -50,12 +50,11 @@ def learn(
     At 0.999 a word needs thousands of hits to forget its start, which small data never give. So
     words start from data, and each is the plain mean of its hits until momentum would move it more.
     """
-    first, stream = [], iter(batches)
-    while (
-        sum(map(len, first)) < _CANDIDATES_A_WORD * count
-        and (more := next(stream, None)) is not None
-    ):
-        first.append(more)
+    stream, first = iter(batches), list[Tensor]()
+    for features in stream:
+        first.append(features)
+        if sum(len(own) for own in first) >= _CANDIDATES_A_WORD * count:
+            break
     words = _seeds(torch.cat(first), count, torch.Generator().manual_seed(seed))
     half_squares, seen = words.square().sum(1) / 2, words.new_ones(count)
     for features in chain(first, stream):

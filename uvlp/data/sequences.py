@@ -86,7 +86,7 @@ def pack(texts: Sequence[Text], visual: Sequence[range] = ()) -> Sequences[np.nd
         length = len(text.ids)
         if text.boxes:
             tags = slice(start + length - len(text.boxes), start + length)
-            boxes[tags].flat = np.fromiter(chain.from_iterable(text.boxes), np.float32)
+            boxes[tags] = np.fromiter(chain.from_iterable(text.boxes), np.float32).reshape(-1, 4)
             positions[tags], is_tag[tags] = text.pieces, True
             added[tags] = text.added or 0
         if text.read is None:

@@ -139,7 +139,7 @@ def _profile(
         if not folder:
             return None
         vision = phases.seconds["image", "vision"] / sum(phases.seconds.values())
-        saved = 0 if made_up else vision * _encodings_saved(setup, trainer)
+        spared = 0 if made_up else vision * _encodings_saved(setup, trainer)
         report = Report(
             device=torch.cuda.get_device_name(device)
             if device.type == "cuda"
@@ -162,7 +162,7 @@ def _profile(
             },
             busy_seconds_by_rank=busy,
             run_steps=setup.last_step,
-            run_seconds=setup.last_step * seconds * (1 - saved),
+            run_seconds=setup.last_step * seconds * (1 - spared),
             trace=str(out / TRACE),
             plot=str(out / PLOT),
         )
