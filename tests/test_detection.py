@@ -111,6 +111,8 @@ def test_nouns_are_the_heads_of_noun_phrases():
         "The dog is sitting in front of a red car, by the side.",
     ]
     assert commonest_nouns(text, 5) == ["dog", "beach", "car"]
+    text = ["A red bus, a large bed and the two dogs near a school bus."]
+    assert commonest_nouns(text, 5) == ["bus", "bed", "dogs"]
 
 
 def small_parts(rank):

@@ -1,5 +1,6 @@
 """Vision-and-language pre-training from images and text that were never paired."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ def from_pretrained(
     regions: str | Path | None = None,
 ) -> "Trained":
     """As `load`, or for a name that is no folder, that export from the Hugging Face hub."""
-    if not Path(name).expanduser().exists():
+    if not Path(re.sub(r"@\d+$", "", str(name))).expanduser().exists():
         from huggingface_hub import snapshot_download
 
         from uvlp.errors import UserError

@@ -10,18 +10,19 @@ from uvlp.errors import UserError
 _MARK = ("Software", "uvlp")
 
 
+def is_ours(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return _MARK in picture.info.items()
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
 def refuse_foreign(path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise UserError(f"{path}: plots are PNG files; give a name that ends in .png")
-    if not path.exists() or not path.stat().st_size:
-        return
-    try:
-        with Image.open(path, formats=["PNG"]) as earlier:
-            if _MARK in earlier.info.items():
-                return
-    except OSError:
-        pass
-    raise UserError(f"{path} was not drawn by uvlp, and would be lost; choose another name")
+    if path.exists() and path.stat().st_size and not is_ours(path):
+        raise UserError(f"{path} was not drawn by uvlp, and would be lost; choose another name")
 
 
 def save(picture: Image.Image, path: Path) -> None:

@@ -33,7 +33,7 @@ def test_the_encoders_load_in_timm_and_transformers_and_compute_the_same(exporte
     theirs = bert(**tokenizer("A red zebra", return_tensors="pt")).last_hidden_state[0].detach()
     assert np.allclose(ours.embed(text="A red zebra").tokens, theirs, atol=1e-5)
     card = huggingface_hub.ModelCard.load(exported / "README.md")
-    assert card.data.library_name == "uvlp" and "step 20." in card.text
+    assert card.data.library_name == "uvlp" and "step 20 of" in card.text
 
 
 def test_a_hub_name_is_found_in_the_hubs_cache(exported, tmp_path, monkeypatch):

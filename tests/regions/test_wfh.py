@@ -165,3 +165,13 @@ def test_wfh_resumes_on_other_ranks_keeps_its_dictionary_and_is_fine_tuned(data,
     answer = uvlp.load(tuned, regions=task[-1]).predict(pair, first["sentence"])
     scored = json.loads((tmp_path / "answers.json").read_text())[0]
     assert answer["score"] == pytest.approx(scored["score"], abs=1e-4)
+
+
+def test_features_are_refused_for_boxes_that_are_of_other_pictures(data, regions, tmp_path):
+    lines = [json.loads(line) for line in (data.scenes / "boxes.jsonl").read_text().splitlines()]
+    shifted = [line | {"width": 256} if n % 4 == 0 else line for n, line in enumerate(lines)]
+    (tmp_path / "boxes.jsonl").write_text("\n".join(map(json.dumps, shifted)))
+    command = ["detect", data.scenes / "images", "--features", "--boxes", tmp_path / "boxes.jsonl"]
+    command += ["--backbone", f"local-dir:{regions.folder}/backbone0", "--backbone-size", 32]
+    assert "15 of 60 records" in Ranks([*command, "--out", tmp_path / "out.jsonl"]).fail()
+    assert not (tmp_path / "out.jsonl").exists()

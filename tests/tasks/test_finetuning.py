@@ -45,6 +45,8 @@ def tuned(data, finished_run, tmp_path_factory):
             ["finetune", task, finished_run, *store, "--out", out / task, *SHORT],
             ["evaluate", task, out / task, *store, "--json", "--predictions", out / f"{task}.json"],
         ]
+    profiled = ["--data", out / "vqa-store", "--out", out / "profile", "--profile", *SHORT]
+    commands.insert(3, ["finetune", "vqa", finished_run, *profiled])
     commands[-4] += ["--plot", out / "top.png"]
     return out, {scores["task"]: scores for scores in printed(Ranks(commands).succeed())}
 
@@ -57,6 +59,8 @@ def check_the_runs(data, out, scores):
         assert f"val/loss/{task}" in metrics(out / task)[-1]
     assert "loss/mlm" in metrics(out / "nlvr2/adaptation")[-1]
     assert (out / "top.png").is_file()
+    assert json.loads((out / "profile/report.json").read_text())["phases"]["image"]["fusion"] > 0
+    assert not any(own["trained_on_these"] for own in scores.values())
     submitted = json.loads((out / "vqa.json").read_text())
     assert {tuple(map(type, entry.values())) for entry in submitted} == {(int, str)}
     assert submitted[0].keys() == {"question_id", "answer"}

@@ -10,6 +10,7 @@ from tyro.conf import OmitArgPrefixes, arg
 from uvlp import folders
 from uvlp.config import Wording
 from uvlp.data.readers.boxes import DetectionFilter
+from uvlp.data.readers.entries import BoxReading, Reading
 from uvlp.data.skips import Skips
 from uvlp.errors import UserError
 
@@ -41,6 +42,7 @@ def expressions(
     seed: int = 0,
     images: tuple[Path, ...] = (),
     believed: Believed = _BELIEVED,
+    reading: Annotated[BoxReading, OmitArgPrefixes] = BoxReading(),  # noqa: B008
     wording: Wording = Wording(),  # noqa: B008
 ) -> None:
     """Prints JSON lines of image, text and box: one for each object that can be named.
@@ -57,7 +59,14 @@ def expressions(
     objects = named = 0
     pictures = ImageSources(images) if images else None
     for lines, its_named, its_objects in expression_lines(
-        boxes, believed, Skips(sys.stderr), seed, every_wording, wording, pictures
+        boxes,
+        believed,
+        Skips(sys.stderr),
+        seed,
+        every_wording,
+        wording,
+        pictures,
+        Reading(**vars(reading), features=False),
     ):
         named, objects = named + its_named, objects + its_objects
         sys.stdout.writelines(f"{json.dumps(line)}\n" for line in lines)

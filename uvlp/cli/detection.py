@@ -49,5 +49,7 @@ def detect(
 
     if summary := detect(images, out, settings, batch):
         print(f"Wrote {summary.boxes:,} boxes of {summary.pictures:,} pictures to {out}.")
+        if summary.empty:
+            print(f"{summary.empty:,} of the pictures have no box; see --min-score.")
         for reason, count in summary.skipped.items():
             print(f"Skipped {count:,}: {reason}. They are listed in {summary.listing}.")

@@ -1,9 +1,11 @@
 """Picks the command, and turns the ways that it can end into messages and exit codes."""
 
 import os
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 from importlib import import_module
 
 from uvlp.errors import STOPPED_EARLY, Stopped, UserError
@@ -91,6 +93,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except (UserError, OSError) as error:
         _fail(f"uvlp: {error}", 1)
+    except sqlite3.OperationalError as error:
+        _fail(f"uvlp: cannot keep a working table ({error}); set TMPDIR to a disk with room", 1)
+    except BrokenExecutor:
+        _fail("uvlp: a worker was killed, perhaps for lack of memory; free some and run again", 1)
     except Stopped as stop:
         _fail(str(stop), STOPPED_EARLY)
     except KeyboardInterrupt:

@@ -10,9 +10,9 @@ import numpy as np
 from uvlp.config import Wording
 from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.fitting import fitting_picture, size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
-from uvlp.data.readers.pictures import read_picture
 from uvlp.data.records import Role, in_pixels
 from uvlp.data.skips import Faulty, Skips
 
@@ -27,16 +27,18 @@ def expression_lines(
     every_wording: bool = False,
     wording: Wording = Wording(),  # noqa: B008
     pictures: ImageSources | None = None,
+    reading: Reading = Reading(),  # noqa: B008
 ) -> Iterator[tuple[list[dict[str, Any]], int, int]]:
     """For each record: its lines, how many objects they name, and how many objects it has.
 
     Colours are read only if there are `pictures`.
     """
-    for record in read_boxes(boxes, believed, skips):
+    size_of = (lambda name: size_for_boxes(pictures.find(name))) if pictures else None
+    for record in read_boxes(boxes, believed, skips, reading, size_of):
         objects = record.objects
         if pictures:
             try:
-                picture = read_picture(pictures.find(record.image), _COLOUR_PIXELS)[0]
+                picture = fitting_picture(pictures.find(record.image), record, _COLOUR_PIXELS)[0]
             except Faulty as error:
                 skips.fault(record.place, error)
                 continue

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from uvlp.data.conversion import Converted, convert, size_for_boxes
+from uvlp.data.conversion import Converted, convert
 from uvlp.data.parallel import in_order
 from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources, PictureFile
 from uvlp.data.records import Fit, Record
 from uvlp.data.skips import Faulty, Misfits, Skips

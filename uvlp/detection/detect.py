@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from uvlp import folders
 from uvlp.config import RankSettings
 from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
-from uvlp.data.readers.pictures import read_picture, upright_size
+from uvlp.data.readers.pictures import read_picture
 from uvlp.data.records import Record, Role, in_pixels, seen_through
-from uvlp.data.skips import Faulty, Skips
+from uvlp.data.skips import Faulty, Misfit, Misfits, Skips
 from uvlp.detection.labeller import Labeller, Line, Work, wanted_words
 from uvlp.detection.parts import Parts
 from uvlp.detection.settings import Detection
@@ -34,6 +35,7 @@ BATCH = {"cpu": 1, "cuda": 16}  # on a CPU, one picture's maps stay in the cache
 class Summary(NamedTuple):
     pictures: int
     boxes: int
+    empty: int
     skipped: dict[str, int]
     listing: Path
 
@@ -55,13 +57,13 @@ def _given(record: Record) -> Line:
 
 def _works(pictures: ImageSources, settings: Detection, skips: Skips) -> Iterator[Work]:
     for place, error in pictures.faults:
-        skips.fault(place, error)
+        skips.note(place, error.reason, error.detail)
     if settings.boxes is None:
         yield from map(Work, pictures)
         return
 
     def size_of(name: str) -> tuple[int, int]:
-        return upright_size(pictures.find(name))
+        return size_for_boxes(pictures.find(name))
 
     reading = Reading(**asdict(settings.reading), features=False)
     for record in read_boxes(settings.boxes, DetectionFilter(), skips, reading, size_of):
@@ -103,24 +105,33 @@ def sample_sheet(sources: list[Path], settings: Detection, count: int) -> "Image
     return sheet(panels, inches=3.6)
 
 
-def _join(parts: Parts, count: int, skips: Skips) -> Summary:
-    skips.kept = boxes = 0
+def _join(parts: Parts, count: int, skips: Skips, settings: Detection) -> Summary:
+    skips.kept = boxes = empty = 0
+    cure = "check that its names are not shifted"
+    misfits = Misfits(settings.boxes or parts.out, settings.reading.max_misfits, cure)
     with parts.joining() as joined:
         for text in parts.lines(count):
-            if "reason" in (line := json.loads(text)):
-                skips.fault(line["place"], Faulty(line["reason"], line["detail"]))
-            else:
-                joined.write(text)
-                skips.kept, boxes = skips.kept + 1, boxes + len(line["objects"])
+            line = json.loads(text)
+            try:
+                with misfits.judging(line.get("place", "")):
+                    if "reason" in line:
+                        raise (Misfit if line["misfit"] else Faulty)(line["reason"], line["detail"])
+            except Faulty as error:
+                skips.fault(line["place"], error)
+                continue
+            joined.write(text)
+            skips.kept += 1
+            boxes, empty = boxes + len(line["objects"]), empty + (not line["objects"])
+        misfits.refuse_if_many()
         skips.refuse_if_mostly_faulty()
-    return Summary(skips.kept, boxes, skips.reasons, parts.skipped)
+    return Summary(skips.kept, boxes, empty, skips.reasons, parts.skipped)
 
 
 def detect(
     sources: list[Path], out: Path, settings: Detection, batch: int | None = None
 ) -> Summary | None:
     """The summary, on the first rank and unless the job had finished before."""
-    with explaining_failures(), ExitStack() as held:
+    with explaining_failures("lower --batch or --size"), ExitStack() as held:
         ranks, parts, finished = Ranks(RankSettings().timeout), Parts(out), False
         with ranks.patiently():
             pictures, words = ImageSources(sources), wanted_words(settings)
@@ -149,4 +160,4 @@ def detect(
                     parts.write(count, (lines[place] for place in sorted(lines)))
                 count += 1
         with ranks.patiently():
-            return _join(parts, count, skips) if ranks.leads else None
+            return _join(parts, count, skips, settings) if ranks.leads else None

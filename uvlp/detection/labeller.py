@@ -10,12 +10,13 @@ import torch
 from PIL import Image
 
 from uvlp.data.parallel import in_order
+from uvlp.data.readers.fitting import fitting_picture
 from uvlp.data.readers.image_sources import PictureFile
 from uvlp.data.readers.lines import read_lines
 from uvlp.data.readers.pictures import read_picture
 from uvlp.data.readers.sentences import read_sentences
-from uvlp.data.records import same_shape, seen_through
-from uvlp.data.skips import Faulty, NoSkips, Skips
+from uvlp.data.records import Record, seen_through
+from uvlp.data.skips import Faulty, Misfit, NoSkips, Skips
 from uvlp.detection.detectors import load_detector
 from uvlp.detection.features import Extractor
 from uvlp.detection.nouns import commonest_nouns
@@ -23,6 +24,7 @@ from uvlp.detection.settings import Detection
 from uvlp.errors import UserError
 
 Line = dict[str, Any]
+REGIONS, REGION_FLOOR = 36, 0.05  # with features, doubtful boxes fill an image's regions up
 NOUN_SENTENCES = 200_000  # of each file: more hardly change the commonest nouns
 
 
@@ -54,7 +56,12 @@ def wanted_words(settings: Detection) -> list[str]:
 
 
 def _skip_line(place: object, error: Faulty) -> Line:
-    return {"place": str(place), "reason": error.reason, "detail": error.detail}
+    return {
+        "place": str(place),
+        "reason": error.reason,
+        "detail": error.detail,
+        "misfit": isinstance(error, Misfit),
+    }
 
 
 class Labeller:
@@ -76,11 +83,11 @@ class Labeller:
     def _decode(self, work: Work) -> _Decoded:
         detector, extractor = self.detector, self.extractor
         side = max(detector.side if detector else 0, extractor.size if extractor else 0)
-        picture, size = read_picture(work.file, side)
-        if work.given and not same_shape(size, (work.given["width"], work.given["height"])):
-            raise Faulty(
-                "the boxes are for a picture of another shape", f"it is {size[0]} x {size[1]}"
-            )
+        if given := work.given:
+            record = Record(given["image"], given["width"], given["height"], [])
+            picture, size, _ = fitting_picture(work.file, record, side)
+        else:
+            picture, size = read_picture(work.file, side)
         return _Decoded(
             size,
             detector.resized(picture) if detector else picture,
@@ -96,7 +103,9 @@ class Labeller:
         if self.detector:
             floor = self.settings.min_score
             floor = self.detector.min_score if floor is None else floor
-            for line, found in zip(lines, self.detector(for_detector, sizes, floor), strict=True):
+            lowest = min(floor, REGION_FLOOR) if self.extractor else floor
+            for line, found in zip(lines, self.detector(for_detector, sizes, lowest), strict=True):
+                found = [o for n, o in enumerate(found) if n < REGIONS or o["score"] >= floor]
                 line |= {"detector": self.settings.detector, "min_score": floor, "objects": found}
         if self.extractor:
             boxes = [

@@ -18,6 +18,11 @@ _NOT_THINGS = set(
     front group image left lot middle number one other pair photo picture piece rest right row
     same set side time top variety view way""".split()  # noqa: SIM905
 )
+_MODIFIERS = set(
+    """big black blue brown colorful dark empty four gray green grey huge large little long new old
+    open pink purple red several small tall three tiny two very white wooden yellow young""".split()  # noqa: SIM905
+)
+_VERB = re.compile(r"\w{3,}(ing|ed)|\w{2,}[^su]s")
 _LONGEST_PHRASE = 3
 
 
@@ -26,7 +31,10 @@ def commonest_nouns(sentences: Iterable[str], count: int) -> list[str]:
     for sentence in sentences:
         phrase: list[str] | None = None
         for word in [*re.findall(r"[^\W\d_]+|[^\w\s]", sentence.lower()), "."]:
-            is_verb = bool(phrase) and word.endswith(("ing", "ed", "s"))  # "a dog runs"
+            if phrase is not None and word in _MODIFIERS:
+                phrase = []
+                continue
+            is_verb = bool(phrase) and _VERB.fullmatch(word)  # "a dog runs"
             if word in _BOUNDARIES or not word.isalpha() or is_verb:
                 if phrase and len(phrase) <= _LONGEST_PHRASE and len(phrase[-1]) > 2:
                     nouns[phrase[-1]] += 1

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from uvlp import runs
 from uvlp.config import RankSettings
 from uvlp.display import progress
+from uvlp.errors import UserError
 from uvlp.model.network import Model
 from uvlp.tasks.examples import Example
 from uvlp.tasks.files import TaskFiles
@@ -87,13 +88,21 @@ def evaluate(
     task: str, model: str, files: TaskFiles, split: str | None = None, shuffled: bool = False
 ) -> Evaluation:
     """With `shuffled`, every example is shown another's pictures: the control for a score."""
-    with explaining_failures():
+    with explaining_failures("free the device, or score on one with more"):
         ranks = Ranks(RankSettings().timeout)
         prepare_device(ranks.device)
         with ranks.patiently():
             trained = Trained(runs.find_model(model), str(ranks.device))
             own_task = trained.task(task)
-            store = files.open(task, trained.model.settings)
+            wanted = trained.model.fitted.most_regions
+            store = replace(files, most_regions=wanted or files.most_regions).open(
+                task, trained.model.settings
+            )
+            if store.fitted().most_regions < wanted:
+                raise UserError(
+                    f"{model} reads {wanted} regions a picture; prepare {files.data} with "
+                    f"--most-regions {wanted}"
+                )
             trained.model.fitted.refuse_other_extractor(store.fitted().extractor, model)
             split = store.named(split)
             by_unit = defaultdict(list)

@@ -18,7 +18,7 @@ tags: [vision-language, {method}]
 
 # {title}
 
-Pre-trained by uvlp from images and text that were never paired. This is step {step:,}{tuned}.
+Trained with uvlp. This is step {step:,} of its {stage}.
 
 | Part | Is |
 |---|---|
@@ -61,7 +61,7 @@ def _card(source: Path) -> str:
         method=method.lower(),
         title=f"{method} for {fitted.task}" if fitted.task else method,
         step=runs.step_of(source),
-        tuned=f" of its fine-tuning for {fitted.task}" if fitted.task else "",
+        stage=f"fine-tuning for {fitted.task}" if fitted.task else "pre-training on unpaired data",
         visual=f"region features from {_code(fitted.extractor)}"
         if fitted.extractor
         else f"{_code(settings.vision)} at {settings.image_size} px"

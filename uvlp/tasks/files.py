@@ -4,17 +4,18 @@ import hashlib
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import OmitArgPrefixes
 
-from uvlp import folders
+from uvlp import folders, plots
 from uvlp.config import ModelSettings
 from uvlp.data.readers.boxes import Reading
-from uvlp.data.readers.image_sources import walk
 from uvlp.data.readers.pictures import is_picture
+from uvlp.data.readers.walking import walk
 from uvlp.display import say
 from uvlp.errors import UserError
 
@@ -48,23 +49,39 @@ class TaskFiles:
         return self.images or (self.data if self.data.is_dir() else self.data.parent)
 
     def flags(self) -> list[str]:
-        images = ["--images", self.images] if self.images else []
-        regions = ["--regions", *self.regions] if self.regions else []
-        return [*map(str, ["--data", self.data, *images, *regions])]
+        """Those that say the same to another command."""
+        usual = vars(Reading()) | vars(TaskFiles(Path())) | {"data": None}
+        given = {own.name: getattr(self, own.name) for own in fields(TaskFiles)} | vars(
+            self.reading
+        )
+        return [
+            word
+            for name, value in given.items()
+            if value != usual[name] and name not in ("reading", "features")
+            for word in (
+                f"--{name.replace('_', '-')}",
+                *map(str, value if isinstance(value, tuple) else [value]),
+            )
+        ]
 
     def _files(self) -> list[str]:
-        """All that a store may be made from."""
-        roots = {path.resolve() for path in (self.data, self.root) if path.is_dir()}
-        found = [str(path.resolve()) for path in (self.data, *self.regions) if path.is_file()]
-        return sorted([*found, *(file for root in roots for file in walk(root, _may_be_data))])
+        """All that a store may be made from. Our own plots land in the working folder."""
+        found, here = {path.resolve() for path in (self.data, *self.regions)}, str(Path.cwd())
+        files = [str(path) for path in found if path.is_file()]
+        for root in {path.resolve() for path in (self.data, self.root) if path.is_dir()}:
+            for parent, names in walk(root):
+                own = [f"{parent}/{name}" for name in names if _may_be_data(name)]
+                files += [file for file in own if parent != here or not plots.is_ours(Path(file))]
+        return sorted(files)
 
     def cached(self, task: str, size: int) -> Path:
         """The usual place of their store, which changes whenever they do."""
         kept = (self.most_regions, self.reading) if self.regions else size
         digest = hashlib.sha256(repr((str(self.data.resolve()), kept)).encode())
         for file in self._files():
-            status = os.stat(file)  # noqa: PTH116
-            digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+            with suppress(FileNotFoundError):  # a link to nothing
+                status = os.stat(file)  # noqa: PTH116
+                digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         return cache / "uvlp" / f"{task}-{digest.hexdigest()[:16]}"
 

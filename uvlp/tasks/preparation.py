@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from uvlp import folders
-from uvlp.data.conversion import convert
+from uvlp.data.beton import encode
+from uvlp.data.conversion import quick_square
 from uvlp.data.parallel import in_order
 from uvlp.data.preparation import check_size
+from uvlp.data.readers.conventions import OVERHANG
 from uvlp.data.readers.image_sources import ImageSources, PictureFile
-from uvlp.data.readers.pictures import upright_size
-from uvlp.data.records import Record, seen_through
+from uvlp.data.readers.pictures import read_picture
+from uvlp.data.records import WHOLE_PICTURE, Record, seen_through
 from uvlp.data.skips import SKIPPED_LIST, Faulty, Skips
 from uvlp.data.store import StoreWriter
 from uvlp.data.table import table_writer
@@ -22,7 +24,6 @@ from uvlp.tasks.files import TaskFiles
 from uvlp.tasks.region_files import read_regions, region_key
 from uvlp.tasks.task import Task
 
-OVERHANG = 0.1
 Stored = Iterator[tuple[list[str], Record, bytes]]  # the names that mean it, and an image
 
 
@@ -39,8 +40,8 @@ def read_splits(task: type[Task], data: Path) -> Splits:
 
 
 def _converted(size: int, file: PictureFile) -> tuple[Record, bytes]:
-    record, encoded, _ = convert(file, Record(file.name, *upright_size(file), []), size, "whole")
-    return record, encoded
+    picture, upright = read_picture(file, size)
+    return Record(file.name, *upright, []), encode(quick_square(picture, WHOLE_PICTURE, size))
 
 
 def _pixels(names: list[str], pictures: ImageSources, size: int, lost: dict[str, Faulty]) -> Stored:

@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
-from uvlp.data.readers.pictures import is_picture, upright_size
+from uvlp.data.readers.pictures import is_picture
 from uvlp.data.records import Record
 from uvlp.data.scratch import NameSet, packed, scratch_database
 from uvlp.data.skips import NoSkips, Skips
@@ -29,7 +30,7 @@ def read_regions(
     pictures, keys = cache(lambda: ImageSources([root])), NameSet()
 
     def size_of(name: str) -> tuple[int, int]:
-        return upright_size(pictures().find(name))
+        return size_for_boxes(pictures().find(name))
 
     for path in files:
         for record in read_boxes(path, DetectionFilter(), skips, reading, size_of):
@@ -44,18 +45,21 @@ def read_regions(
 
 
 class RegionFile:
-    """Read once into a scratch file, as it may be larger than the memory."""
+    """Read only as far as is asked, into a scratch file, as it may be larger than the memory."""
 
     def __init__(self, path: Path, extractor: str) -> None:
-        self._path = path
+        self._path, self._wanted = path, Fitted(extractor=extractor)
         self._records = scratch_database("CREATE TABLE records (key PRIMARY KEY, record)")
-        for key, record in read_regions([path], Reading(), path.parent, NoSkips()):
-            Fitted(extractor=extractor).refuse_other_extractor(record.extractor, "the model")
-            row = (packed(key), pickle.dumps(record))
-            self._records.execute("INSERT INTO records VALUES (?, ?)", row)
+        self._unread = read_regions([path], Reading(), path.parent, NoSkips())
 
     def __getitem__(self, name: str) -> Record:
-        query = "SELECT record FROM records WHERE key = ?"
-        if not (row := self._records.execute(query, [packed(region_key(name))]).fetchone()):
-            raise UserError(f"{self._path} has no regions for {name}; give a name that is in it")
-        return pickle.loads(row[0])  # only what this process wrote
+        query, wanted = "SELECT record FROM records WHERE key = ?", region_key(name)
+        if row := self._records.execute(query, [packed(wanted)]).fetchone():
+            return pickle.loads(row[0])  # only what this process wrote
+        for key, record in self._unread:
+            self._wanted.refuse_other_extractor(record.extractor, "the model")
+            row = (packed(key), pickle.dumps(record))
+            self._records.execute("INSERT INTO records VALUES (?, ?)", row)
+            if key == wanted:
+                return record
+        raise UserError(f"{self._path} has no regions for {name}; give a name that is in it")

@@ -24,6 +24,7 @@ from uvlp.training.interfaces import interface
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
+_LESS_MEMORY = "lower --train.micro-batch or pass --model.recompute; neither changes the result"
 
 
 def _join(device: torch.device, timeout: timedelta) -> None:
@@ -44,15 +45,12 @@ def _hosts(timeout: timedelta) -> Any:
 
 
 @contextmanager
-def explaining_failures() -> Iterator[None]:
+def explaining_failures(memory_cure: str = _LESS_MEMORY) -> Iterator[None]:
     """Turns a full device, and a dead or silent rank, into messages."""
     try:
         yield
     except torch.OutOfMemoryError:
-        raise UserError(
-            "the device ran out of memory; lower --train.micro-batch or pass --model.recompute, "
-            "neither of which changes the result"
-        ) from None
+        raise UserError(f"the device ran out of memory; {memory_cure}") from None
     except RuntimeError as error:
         # gloo's errors are bare RuntimeErrors that name its source files.
         if not (isinstance(error, dist.DistError) or "gloo/transport" in str(error)):

@@ -4,19 +4,22 @@ import hashlib
 import os
 import threading
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from uvlp.data.readers.lines import format_suffix
 from uvlp.data.readers.pictures import SUFFIXES, PictureFile, Span, is_picture
 from uvlp.data.readers.tars import pictures_in
+from uvlp.data.readers.walking import walk
 from uvlp.data.scratch import packed, scratch_database, unpacked
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
-__all__ = ["ImageSources", "PictureFile", "walk"]
+__all__ = ["ImageSources", "PictureFile"]
 
 COCO_DIGITS = 12
+_NEVER_PICTURES = {".json", ".jsonl", ".txt", ".xml", ".csv", ".tsv", ".parquet", ".p", ".md"}
 # `below` is the path below the source and `backwards` the whole path reversed, so that an index
 # finds paths by their end. Neither has the suffix.
 _SCHEMA = """
@@ -44,22 +47,10 @@ def _is_tar(name: str) -> bool:
     return name[0] != "." and name.lower().endswith(".tar")
 
 
-def walk(folder: Path, fits: Callable[[str], bool]) -> Iterator[str]:
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and os.path.realpath(f"{parent}/{name}") not in visited
-        )
-        yield from (f"{parent}/{name}" for name in sorted(names) if fits(name))
-
-
 class ImageSources:
     """A name is a path below a source, or else the end of exactly one picture's path.
 
-    A tar counts as a folder, and a name needs no suffix. `faults` lists the tars that are cut.
+    A tar counts as a folder, and a name needs no suffix. `faults` lists what was not read.
     """
 
     def __init__(self, sources: Sequence[Path]) -> None:
@@ -77,10 +68,22 @@ class ImageSources:
         self._index.execute("CREATE INDEX by_below ON pictures (below)")
         self.fingerprint = self._digest.hexdigest()[:16]
 
+    def _unreadable(self, error: OSError) -> None:
+        self.faults.append((str(error.filename), Faulty("not a readable file", str(error))))
+
+    def _files_below(self, root: Path) -> Iterator[str]:
+        for parent, names in walk(root, self._unreadable):
+            for name in names:
+                if is_picture(name) or _is_tar(name):
+                    yield f"{parent}/{name}"
+                elif format_suffix(Path(name)) not in _NEVER_PICTURES:
+                    other = Faulty("a file of another kind", "convert it, if it is a picture")
+                    self.faults.append((f"{parent}/{name}", other))
+
     def _add_source(self, source: Path, number: int) -> None:
         if source.is_dir():
             root = source.resolve()
-            files = walk(root, lambda name: is_picture(name) or _is_tar(name))
+            files = self._files_below(root)
         elif not source.exists():
             raise UserError(f"{source} does not exist; give the folder that holds the pictures")
         elif is_picture(source.name) or _is_tar(source.name):
@@ -100,7 +103,7 @@ class ImageSources:
                 else:
                     self._add(number, below, file)
             except OSError as error:
-                self.faults.append((file, Faulty("not a readable file", str(error))))
+                self._unreadable(error)
             except Faulty as error:
                 self.faults.append((file, error))
 

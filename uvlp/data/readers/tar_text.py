@@ -1,8 +1,5 @@
 """The .txt captions of an img2dataset or WebDataset tar. Nothing is ever extracted."""
 
-import gzip
-import tarfile
-import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +7,7 @@ from typing import IO
 
 from uvlp.data.readers.lines import MAX_LINE_CHARACTERS
 from uvlp.data.readers.passages import Dropped, Passage, Piece, gathered
+from uvlp.data.readers.tars import CUT_SHORT, cut_at, members
 from uvlp.data.skips import Faulty
 
 MAX_SHARD_BYTES = 1 << 31
@@ -17,28 +15,22 @@ _READ_AS = "a tar's captions"
 
 
 def _captions(path: Path, file: IO[bytes]) -> Iterator[Passage]:
-    last, captions = "its start", 0
+    last = None
     try:
-        with tarfile.open(fileobj=file) as tar:
-            while member := tar.next():
-                tar.members.clear()  # type: ignore[attr-defined]  # it would keep them all
-                last, name = member.name, member.name.rpartition("/")[2].lower()
-                if not member.isreg() or not name.endswith(".txt") or name.startswith("."):
-                    continue
-                place, captions = f"{path}, {last}", captions + 1
+        for tar, member in members(file, "r:*"):
+            name = member.name.rpartition("/")[2].lower()
+            if name.endswith(".txt") and not name.startswith("."):
+                place, last = f"{path}, {member.name}", member.name
                 if member.size >= MAX_LINE_CHARACTERS:
                     yield place, Faulty("a caption is past the limit", f"{member.size:,} bytes")
                 elif content := tar.extractfile(member):
                     yield place, content.read().decode("utf-8-sig", "surrogateescape")
-            # tarfile takes a cut or damaged header for the end, which is really marked by zeros.
-            tar.fileobj.seek(tar.offset)
-            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise EOFError
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
-        cut = Faulty("a tar is cut short or damaged", f"near {last}; fetch it again for the rest")
-        yield str(path), cut
+    except Faulty as error:
+        yield str(path), error
+    except CUT_SHORT:  # within a compressed member
+        yield str(path), cut_at(str(last))
     else:
-        if not captions:
+        if last is None:
             yield str(path), Dropped("a tar with no .txt captions")
 
 

@@ -1,34 +1,48 @@
-"""Where the pictures of an img2dataset or WebDataset tar lie. Nothing is ever extracted."""
+"""The members of an img2dataset or WebDataset tar. Nothing is ever extracted."""
 
+import gzip
 import os
 import tarfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from tarfile import TarFile, TarInfo
+from typing import IO, Literal
 
 from uvlp.data.readers.pictures import Span, is_picture
 from uvlp.data.skips import Faulty
 
+CUT_SHORT = (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error)
 
-def _files(path: Path) -> Iterator[tuple[str, Span]]:
-    """Every whole member; then raises Faulty if the tar stops short."""
-    end, last = 0, "its first member"
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        try:
-            tar = tarfile.TarFile(fileobj=file)
+
+def members(file: IO[bytes], mode: Literal["r:", "r:*"]) -> Iterator[tuple[TarFile, TarInfo]]:
+    """Every whole regular member; then raises Faulty if the tar stops short."""
+    last = "its start"
+    try:
+        with tarfile.open(fileobj=file, mode=mode) as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # it would keep them all
-                if member.offset_data + member.size > size:
-                    last = member.name
-                    break
-                end, last = tar.offset, f"the member after {member.name}"
+                last = member.name
+                if tar.fileobj is file and tar.offset > os.fstat(file.fileno()).st_size:
+                    raise EOFError
                 if member.isreg() and not member.issparse():
-                    yield member.name, (member.offset_data, member.size)
-        except tarfile.TarError:
-            pass
-        # tarfile takes a cut or damaged header for the end, which is really marked by zeros.
-        if os.pread(file.fileno(), tarfile.BLOCKSIZE, end) != bytes(tarfile.BLOCKSIZE):
-            raise Faulty("a tar is cut short or damaged", f"at {last}; fetch it again for the rest")
+                    yield tar, member
+            # tarfile takes a cut or damaged header for the end, which is really marked by zeros.
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError
+    except CUT_SHORT:
+        raise cut_at(last) from None
+
+
+def cut_at(place: str) -> Faulty:
+    return Faulty("a tar is cut short or damaged", f"at {place}; fetch it again for the rest")
+
+
+def _files(path: Path) -> Iterator[tuple[str, Span]]:
+    with path.open("rb") as file:
+        for _, member in members(file, "r:"):
+            yield member.name, (member.offset_data, member.size)
 
 
 def pictures_in(path: Path) -> Iterator[tuple[str, Span, Span]]:

@@ -1,6 +1,7 @@
 """Finds the files of text, and gives each to the reader of its format."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -14,11 +15,16 @@ from uvlp.data.readers.lines import block_lines, format_suffix, open_text, read_
 from uvlp.data.readers.passages import Piece, TextOptions, position
 from uvlp.data.readers.prose import between_sentences, is_wrapped, prose_passages
 from uvlp.data.readers.tar_text import tar_pieces
+from uvlp.data.readers.walking import walk
 from uvlp.data.skips import Skips
 from uvlp.errors import UserError
 
 JUDGED_CHARACTERS = 1 << 17
 _JSON_LINES, _TARS = (".jsonl", ".ndjson"), (".tar", ".tgz")
+# As Flickr30k's captions start, in files whose names say nothing of a table.
+_NAMED_PICTURE = re.compile(
+    r"^\S+\.(?:jpe?g|png|webp)(?:#\d+)?([\t,])", re.IGNORECASE | re.MULTILINE
+)
 SUFFIXES = (".txt", ".tsv", ".csv", ".json", *_JSON_LINES, ".parquet", *_TARS)
 
 
@@ -31,18 +37,18 @@ def _describes_a_neighbour(name: str, names: set[str]) -> bool:
 
 
 def _files_below(folder: Path, skips: Skips, out: Path | None) -> Iterator[Path]:
-    names = {name for name in os.listdir(folder) if not name.startswith(".")}  # noqa: PTH208
-    for name in sorted(names):
-        path = folder / name
-        if path.is_dir():
-            if path.resolve() not in (out, folder.resolve(), *folder.resolve().parents):
-                yield from _files_below(path, skips, out)
-        elif format_suffix(path) not in SUFFIXES:
-            skips.note(str(path), "a file of another kind", f"not {', '.join(SUFFIXES)}")
-        elif _describes_a_neighbour(name, names):
-            skips.note(str(path), "img2dataset's record of samples that are read themselves")
-        else:
-            yield path
+    def unreadable(error: OSError) -> None:
+        skips.note(str(error.filename), "not a readable folder", str(error))
+
+    for parent, names in walk(folder, unreadable, out):
+        neighbours = set(os.listdir(parent))  # noqa: PTH208
+        for path in (Path(parent, name) for name in names):
+            if format_suffix(path) not in SUFFIXES:
+                skips.note(str(path), "a file of another kind", f"not {', '.join(SUFFIXES)}")
+            elif _describes_a_neighbour(path.name, neighbours):
+                skips.note(str(path), "img2dataset's record of samples that are read themselves")
+            else:
+                yield path
 
 
 def find_files(sources: Sequence[Path], skips: Skips, out: Path | None = None) -> list[Path]:
@@ -65,8 +71,10 @@ def _line_pieces(path: Path, file: TextIO, options: TextOptions) -> Iterator[Pie
     if not text:
         return
     suffix, head = format_suffix(path), (first, text[:JUDGED_CHARACTERS])
-    if suffix in (".csv", ".tsv") or (options.layout == "auto" and has_url_column(head, "\t")):
-        delimiter = likeliest_delimiter(head, by_tabs=suffix != ".csv")
+    named = _NAMED_PICTURE.findall(head[1])
+    is_table = has_url_column(head, "\t") or len(named) > head[1].count("\n") / 2
+    if suffix in (".csv", ".tsv") or (options.layout == "auto" and is_table):
+        delimiter = likeliest_delimiter(head, by_tabs=suffix != ".csv" and "," not in named[:1])
         blocks = chain([(first, text)], blocks)
         yield from delimited_pieces(path, file, blocks, delimiter, options.columns)
     elif options.layout == "prose" or (options.layout == "auto" and is_wrapped(head[1])):
