@@ -62,7 +62,7 @@ def test_an_objective_that_is_off_has_no_loss_and_no_weights(data, tmp_path, off
 def test_init_starts_from_a_models_weights(data, finished_run, tmp_path):
     flags = ["--init", finished_run, "--train.steps", 1, "--train.lr", 1e-9, "--train.seed", 5]
     output = Ranks(data.command(tmp_path / "run", *flags, "--objectives.no-rem")).succeed()
-    assert "`patch_head` is not in use" in output
+    assert "left out: patch_head" in output
     theirs = {
         name: value for name, value in weights(finished_run).items() if "patch_head" not in name
     }
