@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -123,9 +124,8 @@ def saved_config(folder: Path) -> tuple[ModelSettings, Fitted, list[str]]:
     return settings, Fitted(**config.get("fitted", {})), config["parts"]
 
 
-def refuse_untrained(folder: Path, task: str) -> None:
+def refuse_untrained(folder: Path, fitted: Fitted, parts: Collection[str], task: str) -> None:
     """For a model that has no trained head for this task."""
-    _, fitted, parts = saved_config(folder)
     if task == "refcoco" and "patch_head" not in parts:
         raise UserError(
             f"{folder} was fine-tuned for {fitted.task}, and cannot point; give the model before"

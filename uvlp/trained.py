@@ -45,7 +45,6 @@ class Trained:
         self, folder: Path, device: str | None = None, regions: Path | None = None
     ) -> None:
         self.folder, self._regions_file = folder, regions
-        self._tasks: dict[str, Task] = {}
         self.fingerprint = folders.read_manifest(folder, "export", "checkpoint").fingerprint(
             WEIGHTS
         )
@@ -58,10 +57,8 @@ class Trained:
     def task(self, name: str | None = None) -> Task:
         """That task, or the model's own, if the model has a trained head for it."""
         name = name or self.model.fitted.task or "refcoco"
-        if name not in self._tasks:
-            refuse_untrained(self.folder, name)
-            self._tasks[name] = TASKS[name](self.model.fitted.labels)
-        return self._tasks[name]
+        refuse_untrained(self.folder, self.model.fitted, self.model.parts, name)
+        return TASKS[name](self.model.fitted.labels)
 
     def _checked(self, text: str) -> str:
         count = len(self.model.vocabulary.sentence(text))

@@ -136,7 +136,8 @@ def evaluate(
         plots.refuse_foreign(plot)
     models = [model, *filter(None, [beside])]
     for name in models:
-        runs.refuse_untrained(runs.find_model(name), task)
+        folder = runs.find_model(name)
+        runs.refuse_untrained(folder, *runs.saved_config(folder)[1:], task)
     end_with_the_launcher()
     from uvlp.evaluation.evaluate import evaluate
 

@@ -16,6 +16,7 @@ _NEIGHBOURS = (
 ALIKE = {frozenset(pair.split("-")) for pair in _NEIGHBOURS.split()}
 CLEAR_SHARE = 0.6  # of the sampled pixels
 SAMPLES = 8  # along each side of the middle half of the box, which is seldom background
+_STEPS = 0.25 + 0.5 * (np.arange(SAMPLES) + 0.5) / SAMPLES
 _HUES = {15: "red", 42: "orange", 70: "yellow", 170: "green", 260: "blue", 305: "purple"}
 _LEVELS = 16  # of each channel
 
@@ -46,17 +47,17 @@ def coloured(objects: list[Object], pixels: np.ndarray) -> list[Object]:
     """The objects, with a colour for each that plainly has one. `pixels` is [H, W, 3 or 4]."""
     if not objects:
         return objects
-    boxes = np.array([item.box for item in objects])  # [objects, 4]
-    steps = 0.25 + 0.5 * (np.arange(SAMPLES) + 0.5) / SAMPLES
-    xs, ys = (
-        (side * (low[:, None] + (high - low)[:, None] * steps)).astype(int).clip(0, side - 1)
-        for side, low, high in zip(pixels.shape[1::-1], boxes.T[:2], boxes.T[2:], strict=True)
-    )
-    levels = pixels[ys[:, :, None], xs[:, None, :], :3] // (256 // _LEVELS)
-    names = _palette()[*levels.reshape(len(objects), -1, 3).transpose(2, 0, 1)]
-    shares = (names[:, :, None] == np.arange(len(COLOURS))).mean(1)  # [objects, colours]
-    is_clear = shares.max(1) >= CLEAR_SHARE
+    sides = np.array(pixels.shape[1::-1])[:, None]
+    corners = np.array([item.box for item in objects]).reshape(-1, 2, 2, 1) * sides
+    places = corners[:, 0] + (corners[:, 1] - corners[:, 0]) * _STEPS  # [objects, x or y, SAMPLES]
+    places = np.minimum(places.astype(int), sides - 1)
+    levels = pixels[places[:, 1, :, None], places[:, 0, None]] // (256 // _LEVELS)
+    names = _palette()[levels[..., 0], levels[..., 1], levels[..., 2]]
+    votes = names + len(COLOURS) * np.arange(len(objects))[:, None, None]
+    counts = np.bincount(votes.ravel(), minlength=len(objects) * len(COLOURS))
     return [
-        item._replace(colour=COLOURS[best]) if clear and item.role != Role.CROWD else item
-        for item, best, clear in zip(objects, shares.argmax(1), is_clear, strict=True)
+        item._replace(colour=COLOURS[own.index(max(own))])
+        if max(own) >= CLEAR_SHARE * SAMPLES**2 and item.role != Role.CROWD
+        else item
+        for item, own in zip(objects, counts.reshape(len(objects), -1).tolist(), strict=True)
     ]

@@ -3,12 +3,14 @@ so nothing depends on ranks, workers or restarts, and resuming costs the same at
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 from random import Random
 
 import numpy as np
 
 HELD_OUT_SHARE = 0.05
 _ROUNDS = 8
+_BLOCK = 1024
 
 
 def derived_seed(*parts: object) -> int:
@@ -64,6 +66,13 @@ class Order:
 
     def ids(self, positions: np.ndarray) -> np.ndarray:
         """The samples at these positions. Held-out samples have the positions -1, -2, ..."""
+        blocks, places = np.divmod(positions, _BLOCK)
+        pairs = zip(blocks.tolist(), places.tolist(), strict=True)
+        return np.array([self._block(block)[place] for block, place in pairs], np.int64)
+
+    @lru_cache(maxsize=16)  # noqa: B019  # a thousand positions cost little more than one
+    def _block(self, block: int) -> np.ndarray:
+        positions = block * _BLOCK + np.arange(_BLOCK)
         epochs, places = np.divmod(np.maximum(positions, 0), self.epoch)
         keys = epochs.astype(np.uint64) + np.uint64(derived_seed(self.name, self.seed))
         places = shuffled(places, self.epoch, keys)

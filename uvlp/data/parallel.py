@@ -17,7 +17,7 @@ def in_order(
     """Each item with the future of its result. `items` is read in the calling thread."""
     cores = len(os.sched_getaffinity(0))
     pending: deque[tuple[Item, Future[Result]]] = deque()
-    pool = ThreadPoolExecutor(cores)
+    pool = ThreadPoolExecutor(cores + 1)  # or a core idles whenever its thread waits for the GIL
     try:
         for item in items:
             pending.append((item, pool.submit(function, item)))

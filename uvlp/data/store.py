@@ -1,6 +1,7 @@
 """The image side: a sealed folder of annotations with pixels, region features or both."""
 
 import json
+import zlib
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,7 +96,8 @@ class StoreWriter(ExitStack):
             most, width, _ = self._regions
             objects = best_first(objects)
             features = b"".join(item.feature for item in objects[:most])
-            row["regions"] = self._append_regions(features.ljust(2 * most * width, b"\0"))
+            start, _, _ = self._append_regions(features.ljust(2 * most * width, b"\0"))
+            row["regions"] = (start, len(features), zlib.crc32(features))  # padding is not read
             row["scores"] = [round(item.score, 3) for item in objects]
         if any(item.colour for item in objects):
             row["colours"] = [item.colour for item in objects]

@@ -17,8 +17,8 @@ def table_files(name: str) -> tuple[str, str]:
     return f"{name}.rows", f"{name}.index"
 
 
-def checked_bytes(data: np.memmap, start: int, length: int, crc: int) -> bytes:
-    row = data.data[start : start + length].tobytes()
+def checked_bytes(data: np.memmap, start: int, length: int, crc: int) -> memoryview:
+    row = data.data[start : start + length]
     if zlib.crc32(row) != crc:
         raise UserError(
             f"{data.filename} is damaged at byte {start:,}; restore it, or prepare it again"
@@ -48,4 +48,5 @@ class Table:
         return len(self._index) // _ENTRY.size
 
     def __getitem__(self, row: int) -> bytes:
-        return checked_bytes(self._rows, *_ENTRY.unpack_from(self._index.data, row * _ENTRY.size))
+        entry = _ENTRY.unpack_from(self._index.data, row * _ENTRY.size)
+        return checked_bytes(self._rows, *entry).tobytes()

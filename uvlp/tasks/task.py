@@ -1,7 +1,7 @@
 """What a task is: how its files are read, what it learns from, and how it is scored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from uvlp.model.network import Model, Part
 from uvlp.objectives.objective import Score
 from uvlp.tasks.examples import Example, Line, Splits, split_files
 
+_DEFAULTS = Recipe()
 Prediction = dict[str, Any]
 Metrics = dict[str, Any]  # `score` is the headline figure, in 0..1
 
@@ -31,7 +32,7 @@ class Sample(NamedTuple):
 @dataclass(frozen=True)
 class Task:
     labels: Sequence[str] = ()
-    recipe: Recipe = field(default_factory=Recipe)
+    recipe: Recipe = _DEFAULTS
 
     name: ClassVar[str]
     line: ClassVar[type[Line]]
