@@ -34,7 +34,12 @@ def _texts(batch: MicroBatch, model: Model) -> list[tuple[int, _Tokens]]:
 def _panels(batch: MicroBatch, heat: torch.Tensor, model: Model) -> dict[int, Panel]:
     """By image: one of its expressions, with the true box. `heat` is [expressions, patches]."""
     assert batch.payload is not None
-    expressions = [pair for pair in _texts(batch, model) if not pair[1].is_tag.any()]
+    read = batch.inputs.passes["fusion"].read_rows
+    slots, texts = (
+        read.slots[batch.inputs.asked["rem"].rows[:: model.patches]],
+        _texts(batch, model),
+    )
+    expressions = [texts[sequence] for sequence in (slots // read.filled.shape[1]).tolist()]
     boxes, grids = batch.inputs.asked["rem"].targets.tolist(), heat.view(-1, *model.vision.grid)
     return {
         image: Panel(

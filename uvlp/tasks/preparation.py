@@ -36,6 +36,8 @@ def read_splits(task: type[Task], data: Path) -> Splits:
             f"{data} holds no examples of {task.name}; give a folder with {task.expected}, "
             "or with train.jsonl and val.jsonl"
         )
+    for example in (e for own in splits.values() for e in own if not isinstance(e.text, str)):
+        raise UserError(f"{data}: example {example.id} has no text; mend it, or remove it")
     return {name: examples for name, examples in splits.items() if examples}
 
 

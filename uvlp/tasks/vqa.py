@@ -60,7 +60,7 @@ def _published(folder: Path) -> Splits:
             splits[subtype] = [
                 Example(
                     item["question_id"],
-                    (f"COCO_{subtype.replace('-dev', '')}_{item['image_id']:012d}",),
+                    (f"COCO_{subtype.replace('-dev', '')}_{int(item['image_id']):012d}",),
                     item["question"],
                     *answers.get((subtype, item["question_id"]), ()),
                 )
