@@ -153,6 +153,13 @@ def test_wfh_resumes_on_other_ranks_keeps_its_dictionary_and_is_fine_tuned(data,
     assert "samples/s at" in output and "is for region features from" in output
     sharded = ds_config_file(tmp_path, "zero3", fp32=True)
     Ranks(own.command(broken, "--model.dictionary", words, config=sharded), 2).succeed()
+    # Only the first rank learns the dictionary, here the same one, and the other must get it.
+    in_bf16 = own.command(tmp_path / "bf16", "--model.dictionary-words", 8, config="zero1")
+    Ranks(in_bf16, 2).succeed()
+    for loss in ("loss/mapping", "loss/mlm"):
+        assert metrics(tmp_path / "bf16")[0][loss] == pytest.approx(
+            metrics(whole)[0][loss], rel=0.02
+        )
     assert largest_difference(weights(broken), weights(whole)) < 1e-4
     assert torch.equal(
         weights(tmp_path / "model")["hallucinator.dictionary"], load_file(words)["words"]

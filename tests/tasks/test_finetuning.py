@@ -85,9 +85,9 @@ def check_python_answers_as_evaluate_does(data, out, tmp_path):
 
 def check_two_ranks_give_what_one_does(out, finished_run, scores, tmp_path):
     commands = []
-    for task, config in (("nlvr2", "zero1_fp32"), ("retrieval", "zero1_fp32")):
-        store, flags = ["--data", out / f"{task}-store"], [*SHORT[:-1], config]
-        tune = ["finetune", task, finished_run, *store, "--out", tmp_path / task, *flags]
+    for task in ("nlvr2", "retrieval"):
+        store = ["--data", out / f"{task}-store"]
+        tune = ["finetune", task, finished_run, *store, "--out", tmp_path / task, *SHORT]
         commands += [[*tune, "--train.stop-at", 2, "--train.micro-batch", 1], tune]
     commands += [
         ["evaluate", task, out / task, "--data", out / f"{task}-store", "--json"] for task in TASKS
@@ -95,6 +95,14 @@ def check_two_ranks_give_what_one_does(out, finished_run, scores, tmp_path):
     for theirs in printed(Ranks(commands, 2).succeed()):
         assert theirs == scores.pop(theirs["task"])
     assert not scores
+    sharded = [
+        ["finetune", task, finished_run, "--data", out / f"{task}-store", *SHORT[:-1], "zero3"]
+        for task in ("nlvr2", "vqa")
+    ]
+    Ranks([[*own, "--out", tmp_path / f"bf16-{own[1]}"] for own in sharded], 2).succeed()
+    for task in ("nlvr2", "vqa"):
+        ours, theirs = (metrics(run)[-1] for run in (tmp_path / f"bf16-{task}", out / task))
+        assert ours[f"loss/{task}"] == pytest.approx(theirs[f"loss/{task}"], rel=0.05)
     for task in ("nlvr2", "retrieval"):
         assert largest_difference(weights(tmp_path / task), weights(out / task)) < 1e-4
 
