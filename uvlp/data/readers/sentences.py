@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from uvlp.data.parallel import map_in_processes
 from uvlp.data.readers.columns import URL
 from uvlp.data.readers.lines import NOT_TEXT, NOT_UTF8
 from uvlp.data.readers.passages import Dropped, Piece, TextOptions
-from uvlp.data.readers.processes import map_in_processes
 from uvlp.data.readers.splitting import split_line
 from uvlp.data.readers.text_files import file_pieces, find_files
 from uvlp.data.skips import EARLY_VERDICT_AFTER, Faulty, Skips
