@@ -208,7 +208,7 @@ def test_ids_that_may_be_shifted_stop_the_file_until_the_user_says(folder):
         ("x.tsv", "a\tb\tc", "3 tab-separated columns"),
         ("x.jsonl", ours("a", extractor=None), "x.jsonl:1 has features but no.*--extractor"),
         ("x.json", f"{ours('a')}\n{ours('b')}", "must be named .jsonl"),
-        ("x.json", '{"categories": [{"id": 1, "name": "a"}], "images": [{"id', "not a whole COCO"),
+        ("x.json", '{"categories": [{"id": 1, "name": "a"}], "images": [{"id', "not whole JSON"),
     ],
     ids=range(6),
 )

@@ -5,13 +5,12 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated, Any
 
-import ijson
 from pydantic import BaseModel, Field, ValidationError
 
 from uvlp.data.readers.entries import MAX_OBJECTS, Corners, Detection, Entry, Score, Side, Words
+from uvlp.data.readers.json_items import json_items
 from uvlp.data.readers.lines import open_text
 from uvlp.data.scratch import scratch_database
 from uvlp.data.skips import Faulty, Skips
@@ -54,15 +53,10 @@ def _not_coco(path: Path, why: str) -> UserError:
 def _items(path: Path, key: str) -> Iterator[dict[str, Any]]:
     number = 0
     with open_text(path) as file:
-        utf8 = SimpleNamespace(read=lambda size: file.read(size).encode(errors="surrogateescape"))
-        try:
-            for number, item in enumerate(ijson.items(utf8, f"{key}.item", use_float=True), 1):
-                if not isinstance(item, dict):
-                    raise _not_coco(path, f"item {number} of `{key}` is not an object")
-                yield item
-        except (ijson.JSONError, UnicodeError) as error:
-            why = " ".join(str(error).partition("(right here)")[0].split())
-            raise _not_coco(path, why) from None
+        for number, item in enumerate(json_items(path, file, key), 1):
+            if not isinstance(item, dict):
+                raise _not_coco(path, f"item {number} of `{key}` is not an object")
+            yield item
     if not number:
         raise _not_coco(path, f"it has no `{key}`")
 

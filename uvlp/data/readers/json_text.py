@@ -7,11 +7,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-import ijson
-
 from uvlp.data.readers.columns import SAMPLED_ROWS, choose_field
-from uvlp.data.readers.lines import BLOCK_CHARACTERS, Block, block_lines, open_text, read_blocks
-from uvlp.data.readers.passages import Passage, Piece, gathered, position
+from uvlp.data.readers.json_items import json_items
+from uvlp.data.readers.lines import (
+    BLOCK_CHARACTERS,
+    Block,
+    block_lines,
+    open_text,
+    position,
+    read_blocks,
+)
+from uvlp.data.readers.passages import Passage, Piece, gathered
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
@@ -48,23 +54,6 @@ def json_lines_pieces(path: Path, file: TextIO, asked: Sequence[str]) -> Iterato
         yield Piece(f"JSON lines, column {field}", passages, position(file))
 
 
-def _items(path: Path, file: TextIO, prefix: str) -> Iterator[object]:
-    found = ijson.sendable_list()
-    parser = ijson.items_coro(found, prefix, use_float=True)
-    try:
-        while text := file.read(1 << 16):
-            parser.send(text.encode(errors="surrogateescape"))
-            yield from found
-            found.clear()
-        parser.close()
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        raise UserError(
-            f"{path} is not whole JSON in UTF-8, before byte {position(file):,} "
-            f"({' '.join(str(error).split()):.120}); mend it, or name it .jsonl if it has "
-            "one object a line"
-        ) from None
-
-
 def json_pieces(path: Path, file: TextIO, asked: Sequence[str]) -> Iterator[Piece]:
     with open_text(path) as again:
         head = again.read(BLOCK_CHARACTERS).lstrip()
@@ -73,7 +62,7 @@ def json_pieces(path: Path, file: TextIO, asked: Sequence[str]) -> Iterator[Piec
     if not head or (isinstance(record, dict) and (rest.strip() or "annotations" not in record)):
         yield from json_lines_pieces(path, file, asked)
         return
-    items = _items(path, file, "item" if head.startswith("[") else "annotations.item")
+    items = json_items(path, file, None if head.startswith("[") else "annotations")
     sample = list(islice(items, SAMPLED_ROWS))
     if not sample:
         raise UserError(f"{path} holds no records; give a list, or COCO captions' `annotations`")

@@ -1,12 +1,13 @@
 """The lines of a UTF-8 text file, gzipped or not."""
 
 import gzip
+import os
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import IO, Any, TextIO
 
 from uvlp.data.skips import Faulty, Skips
 from uvlp.errors import UserError
@@ -33,6 +34,13 @@ def open_text(path: Path) -> Iterator[TextIO]:
             yield file
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file ({error}); fetch it again") from None
+
+
+def position(file: IO[Any]) -> int:
+    """In the file on disk, which for a gzipped one is not what `tell` gives."""
+    with suppress(OSError):  # a pipe has none
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR)
+    return 0
 
 
 def read_blocks(path: Path, file: TextIO) -> Iterator[Block]:

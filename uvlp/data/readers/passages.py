@@ -1,13 +1,11 @@
 """What every reader of text gives: passages, in pieces that any process can work on."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Literal, NamedTuple
 
-from uvlp.data.readers.lines import BLOCK_CHARACTERS
+from uvlp.data.readers.lines import BLOCK_CHARACTERS, position
 
 Layout = Literal["auto", "lines", "prose"]
 MAX_PIECE_PASSAGES = 8192
@@ -33,13 +31,6 @@ class Piece(NamedTuple):
     read_as: str  # for the summary
     passages: Callable[[], Iterable[Passage]]
     bytes_read: int  # of its file, for the progress bar
-
-
-def position(file: IO[Any]) -> int:
-    """In the file on disk, which for a gzipped one is not what `tell` gives."""
-    with suppress(OSError):  # a pipe has none
-        return os.lseek(file.fileno(), 0, os.SEEK_CUR)
-    return 0
 
 
 def gathered(read_as: str, passages: Iterable[Passage], file: IO[Any]) -> Iterator[Piece]:

@@ -11,8 +11,8 @@ from typing import TextIO
 from uvlp.data.readers.columns import USUAL_NAMES, plain_name
 from uvlp.data.readers.delimited import delimited_pieces, has_url_column, likeliest_delimiter
 from uvlp.data.readers.json_text import json_lines_pieces, json_pieces
-from uvlp.data.readers.lines import block_lines, format_suffix, open_text, read_blocks
-from uvlp.data.readers.passages import Piece, TextOptions, position
+from uvlp.data.readers.lines import block_lines, format_suffix, open_text, position, read_blocks
+from uvlp.data.readers.passages import Piece, TextOptions
 from uvlp.data.readers.prose import between_sentences, is_wrapped, prose_passages
 from uvlp.data.readers.tar_text import tar_pieces
 from uvlp.data.readers.walking import walk
