@@ -9,12 +9,11 @@ from uvlp.data.readers.entries import (
     Corners,
     Detection,
     Entry,
+    PictureSize,
     Reading,
     Score,
-    Side,
     Words,
-    decoded,
-    in_half_precision,
+    decoded_feature,
     plain_words,
 )
 from uvlp.data.skips import Faulty
@@ -30,10 +29,8 @@ class _Object(BaseModel):
     feature: str | None = None
 
 
-class _Line(BaseModel):
+class _Line(PictureSize):
     image: str
-    width: Side
-    height: Side
     objects: Annotated[list[_Object], Field(max_length=MAX_OBJECTS)]
     min_score: Score | None = None
     extractor: str | None = None
@@ -52,8 +49,7 @@ def parse_line(text: str, place: str, reading: Reading) -> Entry:
                     f'{place} has features but no "extractor" to say what made them; '
                     "name it with --extractor, or pass --no-features"
                 )
-            where = f"objects.{number}.feature"
-            feature = in_half_precision(decoded(item.feature, "<f2", where), where).tobytes()
+            feature = decoded_feature(item.feature, "<f2", f"objects.{number}.feature")
         attributes = tuple(item.attributes or ())
         objects.append(Detection(item.tag, item.box, item.score, attributes, item.crowd, feature))
     return Entry(line.image, line.width, line.height, objects, place, extractor, line.min_score)

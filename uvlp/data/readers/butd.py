@@ -4,15 +4,15 @@ import re
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from uvlp.data.readers.entries import (
     MAX_OBJECTS,
     MIN_ATTRIBUTE_SCORE,
     Detection,
     Entry,
+    PictureSize,
     Reading,
-    Side,
     decoded,
     in_half_precision,
     plain_words,
@@ -30,9 +30,7 @@ COLUMNS = {
 STRAY_ROWS = 3  # with ids outside a vocabulary: one may be damage, but several are another's ids
 
 
-class _Sizes(BaseModel):
-    width: Side
-    height: Side
+class _Sizes(PictureSize):
     num_boxes: int = Field(ge=0, le=MAX_OBJECTS)
 
 

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from uvlp.data.readers.entries import MAX_OBJECTS, Corners, Detection, Entry, Score, Side, Words
+from uvlp.data.readers.entries import (
+    MAX_OBJECTS,
+    Corners,
+    Detection,
+    Entry,
+    PictureSize,
+    Score,
+    Words,
+)
 from uvlp.data.readers.json_items import json_items
 from uvlp.data.readers.lines import open_text
 from uvlp.data.scratch import scratch_database
@@ -32,10 +40,8 @@ class _Annotation(BaseModel):
     score: Score | None = None
 
 
-class _Image(BaseModel):
+class _Image(PictureSize):
     file_name: str
-    width: Side
-    height: Side
 
 
 class _Sample(BaseModel):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 
 from uvlp.data.records import Box
 from uvlp.data.skips import Faulty
@@ -28,9 +28,13 @@ def plain_words(text: str) -> str:
 
 
 Words = Annotated[str, Field(max_length=200), AfterValidator(plain_words)]
-Side = Annotated[FiniteFloat, Field(gt=0)]
 Corners = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 Score = Annotated[float, Field(ge=0, le=1)]
+
+
+class PictureSize(BaseModel):
+    width: FiniteFloat = Field(gt=0)
+    height: FiniteFloat = Field(gt=0)
 
 
 @dataclass(frozen=True)
@@ -97,3 +101,8 @@ def in_half_precision(features: np.ndarray, where: str) -> np.ndarray:
     if not np.isfinite(halves).all():
         raise Faulty("a feature is not finite in half precision", f"{where}; its limit is 65,504")
     return halves
+
+
+def decoded_feature(text: str, dtype: str, where: str) -> bytes:
+    """One region's feature, from base64 to the fp16 that a `Detection` holds."""
+    return in_half_precision(decoded(text, dtype, where), where).tobytes()

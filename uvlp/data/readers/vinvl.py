@@ -12,12 +12,11 @@ from uvlp.data.readers.entries import (
     Corners,
     Detection,
     Entry,
+    PictureSize,
     Reading,
     Score,
-    Side,
     Words,
-    decoded,
-    in_half_precision,
+    decoded_feature,
     tab_fields,
 )
 from uvlp.data.readers.lines import read_lines
@@ -41,11 +40,6 @@ class _Prediction(BaseModel):
     objects: Annotated[list[_Object], Field(max_length=MAX_OBJECTS)]
 
 
-class _Size(BaseModel):
-    width: Side
-    height: Side
-
-
 def _key_and_json(text: str, is_first: bool) -> tuple[str, str] | None:
     """None for a header row."""
     key, *rest = tab_fields(text)
@@ -56,7 +50,7 @@ def _sizes(path: Path) -> Iterator[tuple[str, float, float]]:
     for number, (place, text) in enumerate(read_lines(path, NoSkips())):
         if row := _key_and_json(text, is_first=number == 0):
             try:
-                size = _Size.model_validate_json(row[1].strip("[]"))
+                size = PictureSize.model_validate_json(row[1].strip("[]"))
             except ValidationError as error:
                 example = '[{"height": 480, "width": 640}]'
                 raise UserError(
@@ -121,8 +115,7 @@ class VinvlRows:
         )
         feature = b""
         if item.feature and self._reading.features:
-            where += ".feature"
-            feature = in_half_precision(decoded(item.feature, "<f4", where), where).tobytes()
+            feature = decoded_feature(item.feature, "<f4", f"{where}.feature")
         return Detection(item.tag, item.rect, item.conf, attributes, False, feature)
 
     def __call__(self, text: str, place: str) -> Entry | None:
