@@ -7,9 +7,11 @@ from pathlib import Path
 
 from uvlp.data.conversion import Converted, convert
 from uvlp.data.parallel import in_order
-from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.readers.entries import Reading
 from uvlp.data.readers.fitting import size_for_boxes
-from uvlp.data.readers.image_sources import ImageSources, PictureFile
+from uvlp.data.readers.image_sources import ImageSources
+from uvlp.data.readers.pictures import PictureFile
 from uvlp.data.records import Fit, Record
 from uvlp.data.skips import Faulty, Misfits, Skips
 

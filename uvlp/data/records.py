@@ -27,7 +27,7 @@ class Object(NamedTuple):
     box: Box
     role: Role = Role.CLEAR
     attributes: Sequence[str] = ()
-    colour: str = ""  # what `colours.colour_of` saw in the pixels, if it was clear
+    colour: str = ""  # what `colours.coloured` saw in the pixels, if it was clear
     score: float = 1.0  # the detector's confidence
     feature: bytes = b""  # the region's feature, as little-endian fp16
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from uvlp import folders
 from uvlp.config import RankSettings
-from uvlp.data.readers.boxes import DetectionFilter, Reading, read_boxes
+from uvlp.data.readers.boxes import DetectionFilter, read_boxes
+from uvlp.data.readers.entries import Reading
 from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.pictures import read_picture

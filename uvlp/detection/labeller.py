@@ -11,9 +11,8 @@ from PIL import Image
 
 from uvlp.data.parallel import in_order
 from uvlp.data.readers.fitting import fitting_picture
-from uvlp.data.readers.image_sources import PictureFile
 from uvlp.data.readers.lines import read_lines
-from uvlp.data.readers.pictures import read_picture
+from uvlp.data.readers.pictures import PictureFile, read_picture
 from uvlp.data.readers.sentences import read_sentences
 from uvlp.data.records import Record, seen_through
 from uvlp.data.skips import Faulty, Misfit, NoSkips, Skips

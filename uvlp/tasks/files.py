@@ -13,7 +13,7 @@ from tyro.conf import OmitArgPrefixes
 
 from uvlp import folders, plots
 from uvlp.config import ModelSettings
-from uvlp.data.readers.boxes import Reading
+from uvlp.data.readers.entries import Reading
 from uvlp.data.readers.pictures import is_picture
 from uvlp.data.readers.walking import walk
 from uvlp.display import say

@@ -11,8 +11,8 @@ from uvlp.data.conversion import quick_square
 from uvlp.data.parallel import in_order
 from uvlp.data.preparation import check_size
 from uvlp.data.readers.conventions import OVERHANG
-from uvlp.data.readers.image_sources import ImageSources, PictureFile
-from uvlp.data.readers.pictures import read_picture
+from uvlp.data.readers.image_sources import ImageSources
+from uvlp.data.readers.pictures import PictureFile, read_picture
 from uvlp.data.records import WHOLE_PICTURE, Record, seen_through
 from uvlp.data.skips import SKIPPED_LIST, Faulty, Skips
 from uvlp.data.store import StoreWriter

@@ -8,13 +8,11 @@ from statistics import mode
 
 from uvlp.data.readers.box_formats import read_entries
 from uvlp.data.readers.conventions import Convention, convention_of
-from uvlp.data.readers.entries import Corners, Entry, Reading
+from uvlp.data.readers.entries import Entry, Reading
 from uvlp.data.readers.vinvl import SizeOf
 from uvlp.data.records import Box, Object, Record, Role, area
 from uvlp.data.skips import Faulty, Misfits, Skips
 from uvlp.errors import UserError
-
-__all__ = ["Corners", "DetectionFilter", "Reading", "read_boxes"]
 
 MIN_SCORE = 0.4
 # The start of a file decides its convention; it is held in memory, with its features.

@@ -16,8 +16,6 @@ from uvlp.data.scratch import packed, scratch_database, unpacked
 from uvlp.data.skips import Faulty
 from uvlp.errors import UserError
 
-__all__ = ["ImageSources", "PictureFile"]
-
 COCO_DIGITS = 12
 _NEVER_PICTURES = {".json", ".jsonl", ".txt", ".xml", ".csv", ".tsv", ".parquet", ".p", ".md"}
 # `below` is the path below the source and `backwards` the whole path reversed, so that an index
