@@ -11,8 +11,7 @@ import torch
 import transformers
 
 from uvlp.data.readers.image_sources import ImageSources
-from uvlp.detection.detect import BATCH
-from uvlp.detection.labeller import Labeller, Work
+from uvlp.detection.labeller import BATCH, Labeller, Work
 from uvlp.detection.settings import Detection
 from uvlp.training.devices import prepare_device
 

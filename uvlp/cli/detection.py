@@ -35,7 +35,7 @@ def detect(
         if settings.boxes or not 1 <= sample <= MOST_SAMPLES:
             raise UserError(f"--sample takes 1 to {MOST_SAMPLES}, and no --boxes")
         plots.refuse_foreign(sheet := out.with_suffix(".png"))
-        from uvlp.detection.detect import sample_sheet
+        from uvlp.detection.sample import sample_sheet
 
         plots.save(sample_sheet(images, settings, sample), sheet)
         print(f"Drew {sheet}. Leave out --sample to label every picture.")

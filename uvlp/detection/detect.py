@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from random import Random
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from uvlp import folders
 from uvlp.config import RankSettings
@@ -15,22 +14,17 @@ from uvlp.data.readers.boxes import DetectionFilter, read_boxes
 from uvlp.data.readers.entries import Reading
 from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
-from uvlp.data.readers.pictures import read_picture
-from uvlp.data.records import Record, Role, in_pixels, seen_through
+from uvlp.data.records import Record, Role, in_pixels
 from uvlp.data.skips import Faulty, Misfit, Misfits, Skips
-from uvlp.detection.labeller import Labeller, Line, Work, wanted_words
+from uvlp.detection.labeller import Line, Work, load_labeller
 from uvlp.detection.parts import Parts
 from uvlp.detection.settings import Detection
+from uvlp.detection.words import wanted_words
 from uvlp.display import progress, say
 from uvlp.errors import UserError
-from uvlp.training.devices import prepare_device
 from uvlp.training.ranks import Ranks, explaining_failures
 
-if TYPE_CHECKING:
-    from PIL import Image
-
 PART = 128  # pictures; at most this many a rank are labelled again after a kill
-BATCH = {"cpu": 1, "cuda": 16}  # on a CPU, one picture's maps stay in the cache
 
 
 class Summary(NamedTuple):
@@ -75,37 +69,6 @@ def _works(pictures: ImageSources, settings: Detection, skips: Skips) -> Iterato
             skips.fault(record.place, error)
 
 
-def _labeller(settings: Detection, words: list[str], ranks: Ranks, batch: int | None) -> Labeller:
-    prepare_device(ranks.device)
-    return ranks.one_a_node_first(
-        lambda: Labeller(settings, words, ranks.device, batch or BATCH[ranks.device.type])
-    )
-
-
-def sample_sheet(sources: list[Path], settings: Detection, count: int) -> "Image.Image":
-    from uvlp.drawing import SHOWN_PIXELS, Mark, Panel, sheet
-
-    pictures, ranks = ImageSources(sources), Ranks(RankSettings().timeout)
-    files = [pictures[n] for n in Random(0).sample(range(len(pictures)), min(count, len(pictures)))]
-    labeller = _labeller(settings, wanted_words(settings), ranks, None)
-    panels = []
-    for place, line in sorted(labeller.lines(map(Work, files)), key=lambda pair: pair[0]):
-        if "reason" in line:
-            say(f"{line['place']}: {line['reason']} ({line['detail']})")
-            continue
-        whole = (0, 0, line["width"], line["height"])
-        marks = [
-            Mark(seen_through(item["box"], whole), f"{item['tag']} {item['score']:.2f}")
-            for item in line["objects"]
-        ]
-        panels.append(
-            Panel(read_picture(files[place], SHOWN_PIXELS)[0], line["image"], marks=marks)
-        )
-    if not panels:
-        raise UserError("none of the sampled pictures can be read; check the folder")
-    return sheet(panels, inches=3.6)
-
-
 def _join(parts: Parts, count: int, skips: Skips, settings: Detection) -> Summary:
     skips.kept = boxes = empty = 0
     cure = "check that its names are not shifted"
@@ -145,7 +108,7 @@ def detect(
         if ranks.gather(finished)[0]:
             say(f"{out} is already finished.")
             return None
-        labeller = _labeller(settings, words, ranks, batch)
+        labeller = load_labeller(settings, words, ranks, batch)
         with ranks.patiently(), progress("picture") as bar:
             if not parts.is_shared():
                 raise UserError(f"{out} is not where rank 0 writes; put --out on a shared disk")

@@ -1,7 +1,6 @@
 """From pictures to lines of boxes.jsonl, with the detector, the extractor or both."""
 
 import base64
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -11,20 +10,18 @@ from PIL import Image
 
 from uvlp.data.parallel import in_order
 from uvlp.data.readers.fitting import fitting_picture
-from uvlp.data.readers.lines import read_lines
 from uvlp.data.readers.pictures import PictureFile, read_picture
-from uvlp.data.readers.sentences import read_sentences
 from uvlp.data.records import Record, seen_through
-from uvlp.data.skips import Faulty, Misfit, NoSkips, Skips
+from uvlp.data.skips import Faulty, Misfit
 from uvlp.detection.detectors import load_detector
 from uvlp.detection.features import Extractor
-from uvlp.detection.nouns import commonest_nouns
 from uvlp.detection.settings import Detection
-from uvlp.errors import UserError
+from uvlp.training.devices import prepare_device
+from uvlp.training.ranks import Ranks
 
 Line = dict[str, Any]
 REGIONS, REGION_FLOOR = 36, 0.05  # with features, doubtful boxes fill an image's regions up
-NOUN_SENTENCES = 200_000  # of each file: more hardly change the commonest nouns
+BATCH = {"cpu": 1, "cuda": 16}  # on a CPU, one picture's maps stay in the cache
 
 
 class Work(NamedTuple):
@@ -36,22 +33,6 @@ class _Decoded(NamedTuple):
     size: tuple[int, int]
     for_detector: Image.Image
     for_extractor: Image.Image
-
-
-def wanted_words(settings: Detection) -> list[str]:
-    lines = read_lines(settings.words, NoSkips()) if settings.words else ()
-    words = [line.partition(",")[0].strip().lower() for _, line in lines]  # BUTD lists synonyms
-    sentences = (
-        sentence
-        for file in settings.nouns_from
-        for _, sentence in zip(
-            range(NOUN_SENTENCES), read_sentences(file, Skips(io.StringIO())), strict=False
-        )
-    )
-    words += commonest_nouns(sentences, settings.nouns)
-    if (settings.words or settings.nouns_from) and not any(words):
-        raise UserError("--words and --nouns-from gave no word to look for; list one a line")
-    return list(dict.fromkeys(filter(None, words)))
 
 
 def _skip_line(place: object, error: Faulty) -> Line:
@@ -140,3 +121,12 @@ class Labeller:
                 yield from flush(shape)
         for shape in list(waiting):
             yield from flush(shape)
+
+
+def load_labeller(
+    settings: Detection, words: list[str], ranks: Ranks, batch: int | None
+) -> Labeller:
+    prepare_device(ranks.device)
+    return ranks.one_a_node_first(
+        lambda: Labeller(settings, words, ranks.device, batch or BATCH[ranks.device.type])
+    )
