@@ -33,12 +33,12 @@ def dictionary(
         raise UserError("--words, --epochs and --batch must be at least 1, --momentum under 1")
     import torch
 
-    from uvlp.data import dictionary
+    from uvlp.data import dictionary, dictionary_file
     from uvlp.data.order import Order
     from uvlp.data.store import Store
     from uvlp.training.devices import prepare_device
 
-    dictionary.refuse_foreign(out)
+    dictionary_file.refuse_foreign(out)
     store, device = (
         Store(images, "regions"),
         torch.device("cuda" if torch.cuda.is_available() else "cpu"),
@@ -46,7 +46,7 @@ def dictionary(
     prepare_device(device)
     order = Order("image", len(store), DataSettings().held_out, seed)
     learnt = dictionary.learn_from_store(store, order, words, device, epochs, momentum, batch)
-    dictionary.write_dictionary(out, learnt, store.fitted().extractor)
+    dictionary_file.write_dictionary(out, learnt, store.fitted().extractor)
     print(f"Wrote {words:,} words, {learnt.shape[1]:,} wide, to {out}.")
 
 

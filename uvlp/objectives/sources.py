@@ -9,7 +9,8 @@ import torch
 
 from uvlp.config import Recipe
 from uvlp.data.corpus import Corpus
-from uvlp.data.dictionary import EPOCHS, learn_from_store, read_dictionary
+from uvlp.data.dictionary import EPOCHS, learn_from_store
+from uvlp.data.dictionary_file import read_dictionary
 from uvlp.data.expressions import CUE_WORDS
 from uvlp.data.order import Order
 from uvlp.data.store import Store
