@@ -273,3 +273,9 @@ def test_the_command_says_how_it_read_each_source_and_needs_no_torch(tmp_path):
         "Skipped 4: a duplicate.",
         "Each is listed in c/skipped.jsonl.",
     ]
+
+
+def test_a_column_name_that_is_not_utf8_reaches_the_manifest(tmp_path):
+    table = bare([("l\u00e9gende", "lien"), *ROWS[1:]]).encode("cp1252")
+    corpus = prepare_text(written(tmp_path, {"a.tsv": table}), tmp_path / "out")
+    assert (len(corpus), [*corpus.facts["read_as"]]) == (3, ["a table, column l?gende"])

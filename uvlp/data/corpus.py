@@ -37,8 +37,10 @@ def _write(batches: Iterable[Batch], folder: Path) -> dict[str, dict[str, Any]]:
         for batch in batches:
             for sentence in batch.sentences:
                 append(sentence.encode())
-            name = bytes(batch.file).decode(errors="replace")  # a manifest holds only UTF-8
-            tally = tallies.setdefault(batch.read_as, {"first": name, "files": 0, "sentences": 0})
+            # The names of files and columns need not be UTF-8, but the manifest must.
+            name = bytes(batch.file).decode(errors="replace")
+            read_as = batch.read_as.encode(errors="replace").decode()
+            tally = tallies.setdefault(read_as, {"first": name, "files": 0, "sentences": 0})
             tally["sentences"] += len(batch.sentences)
             tally["files"] += batch.file != last_file
             last_file = batch.file
