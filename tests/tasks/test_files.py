@@ -100,3 +100,13 @@ def test_a_lost_picture_is_counted_and_a_changed_one_is_prepared_again(data, tmp
     assert files.open("vqa", MODEL).folder == store.folder
     shutil.copy(data.scenes / "images/000005.png", tmp_path / "000001.png")
     assert files.open("vqa", MODEL).fingerprint != store.fingerprint
+
+
+@pytest.mark.parametrize(
+    "caption", [b'"caf\xe9"', b'"half a \\ud83d"', b"7"], ids=["cp1252", "escape", "number"]
+)
+def test_a_caption_that_no_tokenizer_takes_is_named(tmp_path, caption):
+    images = b'[{"filename": "a.jpg", "split": "train", "sentences": [{"raw": %b}]}]' % caption
+    (tmp_path / "dataset.json").write_bytes(b'{"images": %b}' % images)
+    with pytest.raises(UserError, match=r"example a\.jpg#0 has no text in UTF-8"):
+        read_splits(TASKS["retrieval"], tmp_path)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from uvlp import folders
@@ -12,6 +13,7 @@ from uvlp.data.parallel import in_order
 from uvlp.data.preparation import check_size
 from uvlp.data.readers.conventions import OVERHANG
 from uvlp.data.readers.image_sources import ImageSources
+from uvlp.data.readers.lines import NOT_TEXT
 from uvlp.data.readers.pictures import PictureFile, read_picture
 from uvlp.data.records import WHOLE_PICTURE, Record, seen_through
 from uvlp.data.skips import SKIPPED_LIST, Faulty, Skips
@@ -36,8 +38,12 @@ def read_splits(task: type[Task], data: Path) -> Splits:
             f"{data} holds no examples of {task.name}; give a folder with {task.expected}, "
             "or with train.jsonl and val.jsonl"
         )
-    for example in (e for own in splits.values() for e in own if not isinstance(e.text, str)):
-        raise UserError(f"{data}: example {example.id} has no text; mend it, or remove it")
+    for example in chain.from_iterable(splits.values()):
+        if not isinstance(example.text, str) or NOT_TEXT.search(example.text):
+            raise UserError(
+                f"{data}: example {example.id} has no text in UTF-8; save its file as UTF-8, "
+                "or remove the example"
+            )
     return {name: examples for name, examples in splits.items() if examples}
 
 
