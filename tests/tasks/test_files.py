@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from tests.data.test_box_formats import furnish, lxmert
 from uvlp.config import load_recipe
 from uvlp.errors import UserError
 from uvlp.tasks import vqa
@@ -15,7 +16,7 @@ from uvlp.tasks.files import TaskFiles
 from uvlp.tasks.preparation import read_splits
 from uvlp.tasks.registry import TASKS
 
-MODEL = load_recipe("tiny").model
+MODEL, REGION_MODEL = load_recipe("tiny").model, load_recipe("uvb-tiny").model
 
 
 def own_file(folder, lines, name="own.jsonl"):
@@ -110,3 +111,20 @@ def test_a_caption_that_no_tokenizer_takes_is_named(tmp_path, caption):
     (tmp_path / "dataset.json").write_bytes(b'{"images": %b}' % images)
     with pytest.raises(UserError, match=r"example a\.jpg#0 has no text in UTF-8"):
         read_splits(TASKS["retrieval"], tmp_path)
+
+
+def region_task(folder, rows, **options):
+    (furnish(folder) / "regions.tsv").write_text("\n".join(rows))
+    examples = own_file(folder, [{"image": "0.jpg", "text": "What?", "answer": "no"}])
+    return TaskFiles(examples, regions=(folder / "regions.tsv",), **options)
+
+
+def test_bad_regions_are_weighed_against_their_file_and_not_the_examples(tmp_path):
+    sound, cut = ([lxmert(str(n))[:end] for n in range(1500)] for end in (None, -9))
+    store = region_task(tmp_path, sound + cut[:1100]).open("vqa", REGION_MODEL)
+    assert store.splits["all"]["examples"] == 1
+    assert store.facts["skipped"] == {"a base64 field is cut or damaged": 1100}
+    with pytest.raises(UserError, match="3 of 5 inputs cannot be used"):
+        region_task(tmp_path, sound[:2] + cut[:3]).open("vqa", REGION_MODEL)
+    with pytest.raises(UserError, match=r"nothing is left to keep.*no regions"):
+        region_task(tmp_path, sound[1:3]).open("vqa", REGION_MODEL)

@@ -67,6 +67,7 @@ def _pixels(names: list[str], pictures: ImageSources, size: int, lost: dict[str,
 
 
 def _regions(names: list[str], files: TaskFiles, skips: Skips) -> Stored:
+    """`skips` weighs faulty records against all the sound ones, wanted or not."""
     wanted: dict[str, list[str]] = {}
     for name in names:
         own = wanted.setdefault(region_key(name), [])
@@ -75,10 +76,12 @@ def _regions(names: list[str], files: TaskFiles, skips: Skips) -> Stored:
         own.append(name)
     empty = []  # they come last, once the store knows the features' width
     for key, record in read_regions(files.regions, files.reading, files.root, skips):
+        skips.kept += 1
         if key in wanted and record.objects:
             yield wanted[key], record, b""
         elif key in wanted:
             empty.append((wanted[key], record, b""))
+    skips.refuse_if_mostly_faulty()
     yield from empty
 
 
@@ -106,9 +109,9 @@ def prepare_task(task: type[Task], files: TaskFiles, size: int, out: Path) -> No
     names = [*dict.fromkeys(n for own in splits.values() for e in own for n in e.images)]
     images: dict[str, tuple[int, float, float]] = {}
     with folders.writing(out, "task") as folder, (folder / SKIPPED_LIST).open("w", 1) as listing:
-        skips = Skips(listing)
+        skips, region_skips = Skips(listing), Skips(listing)
         stored = (
-            _regions(names, files, skips)
+            _regions(names, files, region_skips)
             if regions
             else _pixels(names, ImageSources([root]), size, lost)
         )
@@ -144,5 +147,5 @@ def prepare_task(task: type[Task], files: TaskFiles, size: int, out: Path) -> No
                     append(json.dumps(example).encode())
         skips.refuse_if_mostly_faulty()
         facts = {"task": task.name, "fit": "whole", "splits": counts, "labels": labels}
-        account = {"pictures": str(root.resolve()), "skipped": skips.reasons}
+        account = {"pictures": str(root.resolve()), "skipped": region_skips.reasons + skips.reasons}
         folders.seal(folder, "task", writer.facts | facts | account)
