@@ -128,3 +128,9 @@ def test_bad_regions_are_weighed_against_their_file_and_not_the_examples(tmp_pat
         region_task(tmp_path, sound[:2] + cut[:3]).open("vqa", REGION_MODEL)
     with pytest.raises(UserError, match=r"nothing is left to keep.*no regions"):
         region_task(tmp_path, sound[1:3]).open("vqa", REGION_MODEL)
+
+
+@pytest.mark.parametrize("most", [0, -1])
+def test_a_picture_must_keep_a_region(tmp_path, most):
+    with pytest.raises(UserError, match=f"--most-regions {most} must be at least 1"):
+        region_task(tmp_path, [lxmert("0")], most_regions=most).open("vqa", REGION_MODEL)

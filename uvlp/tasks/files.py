@@ -44,6 +44,10 @@ class TaskFiles:
     """How many of a picture's regions are kept, the most confident first."""
     reading: Annotated[Reading, OmitArgPrefixes] = field(default_factory=Reading)
 
+    def __post_init__(self) -> None:
+        if self.most_regions < 1:
+            raise UserError(f"--most-regions {self.most_regions} must be at least 1")
+
     @property
     def root(self) -> Path:
         return self.images or (self.data if self.data.is_dir() else self.data.parent)
