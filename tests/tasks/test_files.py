@@ -134,3 +134,10 @@ def test_bad_regions_are_weighed_against_their_file_and_not_the_examples(tmp_pat
 def test_a_picture_must_keep_a_region(tmp_path, most):
     with pytest.raises(UserError, match=f"--most-regions {most} must be at least 1"):
         region_task(tmp_path, [lxmert("0")], most_regions=most).open("vqa", REGION_MODEL)
+
+
+def test_a_mended_vocabulary_is_read_again(tmp_path):
+    files = region_task(tmp_path, [lxmert("0")])
+    assert files.open("vqa", REGION_MODEL)[0].objects[0].tag == "hot dog"
+    (tmp_path / "objects_vocab.txt").write_text("sausage\nyolk\ncat")
+    assert files.open("vqa", REGION_MODEL)[0].objects[0].tag == "sausage"

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -68,9 +69,16 @@ class TaskFiles:
             )
         ]
 
+    def _region_files(self) -> Iterator[Path]:
+        """With the vocabularies and sizes that give their ids and boxes a meaning."""
+        for path in self.regions:
+            yield from (path, *path.parent.glob("*_vocab.txt"), *path.parent.glob("*hw.tsv*"))
+        yield from filter(None, (self.reading.objects_vocab, self.reading.attributes_vocab))
+
     def _files(self) -> list[str]:
         """All that a store may be made from. Our own plots land in the working folder."""
-        found, here = {path.resolve() for path in (self.data, *self.regions)}, str(Path.cwd())
+        found = {path.resolve() for path in (self.data, *self._region_files())}
+        here = str(Path.cwd())
         files = [str(path) for path in found if path.is_file()]
         for root in {path.resolve() for path in (self.data, self.root) if path.is_dir()}:
             for parent, names in walk(root):
