@@ -1,11 +1,9 @@
 """A task's files, and where their store is kept. Light, as its fields are flags."""
 
-import hashlib
 import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +17,7 @@ from uvlp.data.readers.pictures import is_picture
 from uvlp.data.readers.walking import walk
 from uvlp.display import say
 from uvlp.errors import UserError
+from uvlp.tasks import cache
 
 if TYPE_CHECKING:
     from uvlp.tasks.store import TaskStore
@@ -89,19 +88,15 @@ class TaskFiles:
     def cached(self, task: str, size: int) -> Path:
         """The usual place of their store, which changes whenever they do."""
         kept = (self.most_regions, self.reading) if self.regions else size
-        digest = hashlib.sha256(repr((str(self.data.resolve()), kept)).encode())
-        for file in self._files():
-            with suppress(FileNotFoundError):  # a link to nothing
-                status = os.stat(file)  # noqa: PTH116
-                digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "uvlp" / f"{task}-{digest.hexdigest()[:16]}"
+        paths = [str(path.resolve()) for path in (self.data, self.root, *self.regions)]
+        return cache.place(task, (paths, kept), self._files())
 
     def prepare(self, task: str, size: int, out: Path) -> None:
         from uvlp.tasks.preparation import prepare_task
         from uvlp.tasks.registry import TASKS
 
         prepare_task(TASKS[task], self, size, out)
+        cache.remove_outdated(out)
 
     def _is_a_store(self) -> bool:
         is_sealed = (self.data / folders.MANIFEST).is_file()

@@ -12,6 +12,7 @@ from uvlp.data.store import Store
 from uvlp.data.table import Table, table_files
 from uvlp.display import say
 from uvlp.errors import UserError
+from uvlp.tasks import cache
 from uvlp.tasks.examples import WHOLE_FILE, Example
 
 MAX_LEFT_OUT_SHARE = 0.5
@@ -32,6 +33,7 @@ class Examples(Sequence[Example]):
 
 class TaskStore(Store):
     def __init__(self, folder: Path, task: str, model: ModelSettings) -> None:
+        cache.hold(folder, self)
         super().__init__(folder, "pixels" if model.visual == "patches" else "regions", "task")
         if self.facts["task"] != task:
             raise UserError(f"{folder} was prepared for {self.facts['task']}, not for {task}")
