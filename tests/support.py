@@ -87,6 +87,13 @@ class Data:
         )
 
 
+def as_if_wide(rank):
+    """Has the small model's linear layers take the way that a real model's do."""
+    from uvlp.model import layers
+
+    layers._WORTHWHILE_WEIGHTS = 0
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

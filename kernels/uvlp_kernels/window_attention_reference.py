@@ -1,14 +1,13 @@
-"""Shifted-window attention in plain torch: the kernel's reference, and what trains on a CPU."""
+"""Shifted-window attention in plain torch: the kernel's reference."""
 
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from uvlp_kernels.window_attention_cpu import attend_in_blocks
+
 MASKED = -100.0  # Swin's score between tokens that only the cyclic shift made neighbours
-_SCORES_IN_CACHE = 2**17  # for each thread, on a CPU
 
 
 def reference(qkv: Tensor, bias_table: Tensor, window: int, shift: int) -> Tensor:
@@ -18,20 +17,18 @@ def reference(qkv: Tensor, bias_table: Tensor, window: int, shift: int) -> Tenso
     if not batch:  # the views below cannot infer a size from no elements
         return qkv[..., : channels // 3] + bias_table.sum().to(qkv.dtype)
 
-    bias = _bias(bias_table, window)[:, None]  # [heads, 1, N, N], for N tokens in a window
-    if shift:
-        bias = bias + _mask(height, width, window, shift, qkv.device)  # [heads, windows, N, N]
-    bias = bias.flatten(0, 1)[:, None]
+    bias = _bias(bias_table, window)  # [heads, N, N], for N tokens in a window
+    mask = _mask(height, width, window, shift, qkv.dtype, qkv.device) if shift else None
 
     # One gather of head_dim-long vectors shifts, partitions and splits the heads. Windows that
-    # share a bias end up side by side, so that it broadcasts.
+    # share a bias and a mask end up side by side, so that those broadcast.
     tokens = torch.arange(batch * height * width, device=qkv.device).view(batch, height, width)
     tokens = _partition(tokens, window, shift).transpose(0, 1).flatten()
     vectors = _Permute.apply(qkv.reshape(-1, 3 * heads, head_dim), tokens, True)
-    vectors = vectors.view(3, len(bias), -1, window * window, head_dim)
+    vectors = vectors.view(3, heads, -1, batch, window * window, head_dim)
 
-    in_blocks = qkv.device.type == "cpu" and not torch.compiler.is_compiling()
-    out = _AttendInBlocks.apply(vectors, bias) if in_blocks else _attend(vectors, bias)
+    in_blocks = qkv.is_cpu and qkv.dtype != torch.float16 and not torch.compiler.is_compiling()
+    out = (attend_in_blocks if in_blocks else _attend)(vectors, bias, mask)
     out = _Permute.apply(out.reshape(heads, -1, head_dim), tokens, False)
     return out.view(batch, height, width, heads * head_dim)
 
@@ -51,11 +48,14 @@ def _bias(bias_table: Tensor, window: int) -> Tensor:
     return pairs.reshape(-1, window**2, window**2).contiguous()
 
 
-def _mask(height: int, width: int, window: int, shift: int, device: torch.device) -> Tensor:
+def _mask(
+    height: int, width: int, window: int, shift: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
     """[windows, N, N]. A token's region says which edges the shift wraps it round."""
     rows, columns = (torch.arange(size, device=device) < shift for size in (height, width))
     regions = _partition((2 * rows[:, None] + columns)[None], window, shift)[0]
-    return (regions[:, :, None] != regions[:, None]) * MASKED
+    regions = regions.to(dtype)
+    return (regions[:, :, None] - regions[:, None]).abs_().clamp_(max=1).mul_(MASKED)
 
 
 def _to_windows(x: Tensor, tokens: Tensor) -> Tensor:
@@ -87,59 +87,9 @@ class _Permute(torch.autograd.Function):
         return inverse(grad, *ctx.saved_tensors), None, None
 
 
-def _attend(vectors: Tensor, bias: Tensor) -> Tensor:
-    """Attention of [3, biases, windows, N, D] under [biases, 1, N, N]."""
+def _attend(vectors: Tensor, bias: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of [3, heads, windows, B, N, D] under [heads, N, N] and [windows, N, N]."""
     q, k, v = vectors.unbind()
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT + bias.to(q.dtype)
+    offsets = bias[:, None] if mask is None else bias[:, None] + mask
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT + offsets[:, :, None].to(q.dtype)
     return (scores.softmax(-1) @ v).to(q.dtype)
-
-
-def _weights_in_blocks(vectors: Tensor, bias: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Some windows of one bias, or all the windows of several, and their softmax."""
-    _, biases, windows, tokens, head_dim = vectors.shape
-    step = max(_SCORES_IN_CACHE * torch.get_num_threads() // tokens**2, 1)
-    for i, j in itertools.product(_slices(biases, max(step // windows, 1)), _slices(windows, step)):
-        q, k, _ = vectors[:, i, j].flatten(1, 2)
-        scores = torch.bmm(q * head_dim**-0.5, k.mT)
-        scores.view(len(bias[i]), -1, tokens, tokens).add_(bias[i])
-        # Masked weights, near exp(-100), are denormal and would slow every product.
-        yield i, j, torch.threshold_(scores.softmax(-1), 1e-20, 0.0)
-
-
-class _AttendInBlocks(torch.autograd.Function):
-    """`_attend` for a CPU, whose scores never leave the cache and are not kept for the backward.
-
-    torch's fused CPU attention is slower on windows this small, and has no gradient for the bias.
-    """
-
-    @staticmethod
-    @torch.autocast("cpu", enabled=False)
-    def forward(ctx: Any, vectors: Tensor, bias: Tensor) -> Tensor:
-        bias, out = bias.detach().to(vectors.dtype), torch.empty_like(vectors[0])
-        ctx.save_for_backward(vectors, bias)
-        for i, j, weights in _weights_in_blocks(vectors, bias):
-            torch.bmm(weights, vectors[2, i, j].flatten(0, 1), out=out[i, j].flatten(0, 1))
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    @torch.autocast("cpu", enabled=False)
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        vectors, bias = ctx.saved_tensors
-        scale = vectors.shape[-1] ** -0.5
-        grad_vectors = torch.empty_like(vectors)
-        grad_bias = torch.zeros_like(bias, dtype=torch.promote_types(bias.dtype, torch.float32))
-        for i, j, weights in _weights_in_blocks(vectors, bias):
-            q, k, v = vectors[:, i, j].flatten(1, 2)
-            grad_q, grad_k, grad_v = grad_vectors[:, i, j].flatten(1, 2)
-            grad = grad_out[i, j].flatten(0, 1)
-            torch.bmm(weights.mT, grad, out=grad_v)
-            grad_scores = torch._softmax_backward_data(torch.bmm(grad, v.mT), weights, -1, q.dtype)
-            grad_bias[i].add_(grad_scores.unflatten(0, (len(bias[i]), -1)).sum(1, keepdim=True))
-            grad_q.baddbmm_(grad_scores, k, beta=0, alpha=scale)
-            grad_k.baddbmm_(grad_scores.mT, q, beta=0, alpha=scale)
-        return grad_vectors, grad_bias
-
-
-def _slices(size: int, step: int) -> list[slice]:
-    return [slice(start, start + step) for start in range(0, size, step)]

@@ -3,7 +3,12 @@ import torch
 from timm.models.swin_transformer import SwinTransformerBlock
 
 from tests.kernels.helpers import TOLERANCE, assert_near, noise, record_launches
-from uvlp_kernels import dispatch, window_attention, window_attention_reference
+from uvlp_kernels import (
+    dispatch,
+    window_attention,
+    window_attention_cpu,
+    window_attention_reference,
+)
 
 
 def inputs(batch, down, across, window, heads, head_dim):
@@ -69,6 +74,13 @@ def test_large_scores_overcome_the_finite_mask(device):
     check(8 * qkv.to(device), table.to(device), 4, 2, 2e-4)
 
 
+@pytest.mark.parametrize("offset", [-200, -30, 50, 200])
+def test_a_head_whose_scores_are_all_far_from_zero(device, offset):
+    qkv, table = inputs(2, 2, 1, 4, 2, 16)
+    table[:, 1] += offset
+    check(qkv.to(device), table.to(device), 4, 0, 2e-4)
+
+
 def test_strided_inputs_and_an_fp32_table_under_autocast(device):
     qkv, table = inputs(1, 2, 1, 4, 2, 16)
     qkv, table = qkv.to(device, torch.float16).transpose(1, 2), table.to(device).T.contiguous().T
@@ -78,8 +90,8 @@ def test_strided_inputs_and_an_fp32_table_under_autocast(device):
 
 @pytest.mark.parametrize("windows_in_cache", [2, 7])
 def test_the_reference_in_blocks_that_divide_nothing_evenly(monkeypatch, windows_in_cache):
-    scores = windows_in_cache * 16 * 16 // torch.get_num_threads()
-    monkeypatch.setattr(window_attention_reference, "_SCORES_IN_CACHE", scores)
+    scores = windows_in_cache * 3 * 16 * 16 // torch.get_num_threads()
+    monkeypatch.setattr(window_attention_cpu, "_SCORES_IN_CACHE", scores)
     monkeypatch.setattr(dispatch, "_reference_forced", True)
     check(*inputs(3, 1, 3, 4, 3, 16), 4, 2, 1e-5)
 

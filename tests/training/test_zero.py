@@ -7,6 +7,7 @@ import pytest
 from tests.support import (
     Data,
     Ranks,
+    as_if_wide,
     ds_config_file,
     largest_difference,
     metrics,
@@ -18,6 +19,7 @@ from uvlp.data.preparation import prepare_images
 from uvlp.training.ds_config import SHIPPED
 
 CONFIGS = sorted(path.stem for path in SHIPPED.glob("*.json"))
+PATTERNS = {"ti": None, "it": as_if_wide}
 FP32_TOLERANCE = 1e-5  # on every weight
 HALF_TOLERANCE = 0.08  # on the distance, as a share of how far the weights moved
 
@@ -26,20 +28,24 @@ def norms(run):
     return [line["grad_norm"] for line in metrics(run)]
 
 
-@pytest.mark.parametrize("pattern", ["ti", "it"])
+@pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("name", [name for name in CONFIGS if "fp" not in name])
 def test_in_fp32_each_config_gives_the_plain_loops_weights(data, plain, tmp_path, name, pattern):
     config, run = ds_config_file(tmp_path, name, fp32=True), tmp_path / "run"
-    Ranks(data.command(run, "--train.pattern", pattern, config=config), 2).succeed()
+    Ranks(
+        data.command(run, "--train.pattern", pattern, config=config), 2, PATTERNS[pattern]
+    ).succeed()
     assert largest_difference(weights(run), plain.weights) < FP32_TOLERANCE
     assert norms(run) == pytest.approx(plain.norms, rel=1e-4)
 
 
-@pytest.mark.parametrize("pattern", ["ti", "it"])
+@pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("name", CONFIGS)
 def test_as_shipped_each_config_stays_close_to_the_plain_loop(data, plain, tmp_path, name, pattern):
     run = tmp_path / "run"
-    Ranks(data.command(run, "--train.pattern", pattern, config=name), 2).succeed()
+    Ranks(
+        data.command(run, "--train.pattern", pattern, config=name), 2, PATTERNS[pattern]
+    ).succeed()
     if "fp32" in name:
         assert largest_difference(weights(run), plain.weights) < FP32_TOLERANCE
     assert relative_error(weights(run), plain.weights, plain.start) < HALF_TOLERANCE

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 from uvlp.data.sequences import Padding
-from uvlp.model.thrift import linear_after
+from uvlp.model.layers import adopt_linears, attention, dropout
 
 
 class _Rearrange(torch.autograd.Function):
@@ -43,14 +43,15 @@ def packed(spread: Tensor, padding: Padding[Tensor]) -> Tensor:
 
 
 class FusionLayer(nn.Module):
-    def __init__(self, stock: Any, heads: int, dropout: float) -> None:
+    def __init__(self, stock: Any, heads: int, rate: float) -> None:
         super().__init__()
         self.attention, self.intermediate, self.output = (
             stock.attention,
             stock.intermediate,
             stock.output,
         )
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout = heads, rate
+        adopt_linears(self)
         # The softmax cancels a key's bias. Adam would only amplify its gradient's rounding noise.
         self.attention.self.key.bias.requires_grad_(False)
 
@@ -63,7 +64,7 @@ class FusionLayer(nn.Module):
                 torch._dynamo.maybe_mark_dynamic(index, list(range(index.ndim)))
 
     def _add_and_norm(self, part: Any, x: Tensor, residual: Tensor) -> Tensor:
-        return part.LayerNorm(F.dropout(x, self.dropout, self.training) + residual)
+        return part.LayerNorm(dropout(x, self.dropout, self.training) + residual)
 
     def forward(
         self, rows: Tensor, padding: Padding[Tensor], only: tuple[Tensor, Padding[Tensor]] | None
@@ -71,17 +72,17 @@ class FusionLayer(nn.Module):
         """[rows, D] to [rows, D], or with `only` to just those rows: all others are keys alone."""
         wanted, wanted_padding = (rows[only[0]], only[1]) if only else (rows, padding)
         projections = self.attention.self
-        attended = F.scaled_dot_product_attention(
+        attended = attention(
             padded(projections.query(wanted), wanted_padding, self.heads),
             padded(F.linear(rows, projections.key.weight), padding, self.heads),
             padded(projections.value(rows), padding, self.heads),
-            attn_mask=padding.filled[:, None, None, :],
-            dropout_p=self.dropout if self.training else 0.0,
+            padding.filled,
+            self.dropout if self.training else 0.0,
         )
         mixed = self.attention.output.dense(packed(attended, wanted_padding))
         x = self._add_and_norm(self.attention.output, mixed, wanted)
         wide = self.intermediate.dense(x)
-        narrow = linear_after(self.intermediate.intermediate_act_fn, self.output.dense, wide)
+        narrow = self.output.dense(wide, after=self.intermediate.intermediate_act_fn)
         return self._add_and_norm(self.output, narrow, x)
 
     def attention_weights(self, rows: Tensor) -> Tensor:

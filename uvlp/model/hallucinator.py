@@ -4,20 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from uvlp.config import ModelSettings
 from uvlp.data.sequences import Padding
 from uvlp.model.fusion import packed, padded
+from uvlp.model.layers import attention, dropout
 from uvlp.runs import Fitted
 
 
 class _Layer(nn.Module):
     """Self-attention over a text's tokens, then attention from them to the dictionary."""
 
-    def __init__(self, width: int, region_width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, region_width: int, heads: int, rate: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout = heads, rate
         self.qkv, self.mix = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
         self.query, self.read = nn.Linear(width, width), nn.Linear(width, width)
         self.keys_and_values = nn.Linear(region_width, 2 * width, bias=False)
@@ -26,16 +26,16 @@ class _Layer(nn.Module):
     def forward(self, x: Tensor, padding: Padding[Tensor], words: Tensor) -> Tensor:
         """[tokens, D] to [tokens, D]; `words` is [C, region width]."""
         q, k, v = padded(self.qkv(x), padding, 3 * self.heads).chunk(3, 1)
-        attended = F.scaled_dot_product_attention(q, k, v, padding.filled[:, None, None, :])
+        attended = attention(q, k, v, padding.filled)
         mixed = self.mix(packed(attended, padding))
-        x = self.norms[0](x + F.dropout(mixed, self.dropout, self.training))
+        x = self.norms[0](x + dropout(mixed, self.dropout, self.training))
         # All the micro-batch's tokens ask as one sequence, so the words are projected only once.
         queries, keys, values = (
             rows.unflatten(1, (self.heads, -1)).transpose(0, 1)[None]  # [1, heads, rows, D / heads]
             for rows in (self.query(x), *self.keys_and_values(words).chunk(2, 1))
         )
-        found = F.scaled_dot_product_attention(queries, keys, values)[0].transpose(0, 1).flatten(1)
-        return self.norms[1](x + F.dropout(self.read(found), self.dropout, self.training))
+        found = attention(queries, keys, values, None)[0].transpose(0, 1).flatten(1)
+        return self.norms[1](x + dropout(self.read(found), self.dropout, self.training))
 
 
 class Hallucinator(nn.Module):

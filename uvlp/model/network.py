@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from uvlp.config import ModelSettings
@@ -14,6 +13,7 @@ from uvlp.data.tokens import Vocabulary
 from uvlp.model.fusion import FusionLayer
 from uvlp.model.hallucinator import Hallucinator
 from uvlp.model.heads import Sides, TaskHead, head
+from uvlp.model.layers import adopt_linears, dropout
 from uvlp.model.memory import FeatureMemory
 from uvlp.model.vision import VisionEncoder
 from uvlp.runs import Fitted
@@ -120,6 +120,7 @@ class Model(nn.Module):
             self.hallucinator = Hallucinator(settings, fitted, text.config)
         if "word_head" in parts:
             self.cls = text.cls
+            adopt_linears(self.cls)  # so that the gradients of its tied weight add up in place
         if "patch_head" in parts:
             self.patch_head = nn.Linear(width, 1)
         if "region_heads" in parts:
@@ -169,7 +170,7 @@ class Model(nn.Module):
         else:
             features = self.vision(pixels, flips, self._run)
         if self.vision.is_frozen:  # it has no drop-path then, and the same features every epoch
-            features = F.dropout(features, self.settings.dropout, self.training)
+            features = dropout(features, self.settings.dropout, self.training)
         patches = self.projection(features)
         if self.settings.patch_locations:
             patches = patches + self.patch_location((2 * self.patch_boxes - 1).to(patches.dtype))
@@ -179,7 +180,7 @@ class Model(nn.Module):
         dtype = self.modality.dtype
         placed = self.region_location((2 * boxes - 1).to(dtype))
         regions = self.region_feature(features.to(dtype)) + placed
-        return F.dropout(regions, self.settings.dropout, self.training)
+        return dropout(regions, self.settings.dropout, self.training)
 
     def look(self, payload: Tensor, sight: Sight[Tensor]) -> Tensor:
         """A micro-batch's pixels or region features to its visual rows, [images, rows, D]."""
@@ -206,7 +207,7 @@ class Model(nn.Module):
             places = torch.where(text.is_tag, locations, places)
         tokens = embeddings.LayerNorm(words + first_segment + places)
         tokens = tokens if apart is None else tokens + apart
-        return F.dropout(tokens, settings.dropout, self.training)
+        return dropout(tokens, settings.dropout, self.training)
 
     def hallucinate(self, text: Sequences[Tensor]) -> Tensor:
         """[tokens, region width]: a region feature for each token, from the words alone."""

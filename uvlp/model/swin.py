@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uvlp.model.thrift import linear_after
+from uvlp.model.layers import adopt_linears
 from uvlp_kernels import window_attention
 
 
@@ -36,12 +36,13 @@ class SwinBlock(nn.Module):
         self.norm1 = stock.norm1
         self.attn = WindowAttention(stock.attn, stock.window_size[0], stock.shift_size[0])
         self.norm2, self.mlp = stock.norm2, stock.mlp
+        adopt_linears(self)
 
     def _attend(self, x: Tensor) -> Tensor:
-        return self.attn(linear_after(self.norm1, self.attn.qkv, x))
+        return self.attn(self.attn.qkv(x, after=self.norm1))
 
     def _transform(self, x: Tensor) -> Tensor:
-        return linear_after(self.mlp.act, self.mlp.fc2, linear_after(self.norm2, self.mlp.fc1, x))
+        return self.mlp.fc2(self.mlp.fc1(x, after=self.norm2), after=self.mlp.act)
 
     def forward(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
         """`scales` [2, B, 1, 1, 1] is drop-path: an input, so that blocks can share a graph."""

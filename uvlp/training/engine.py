@@ -18,6 +18,7 @@ from uvlp.config import TrainSettings
 from uvlp.errors import UserError, explain
 from uvlp.model.network import Model
 from uvlp.training import ds_config
+from uvlp.training.copies import spare_copies
 from uvlp.training.job import Job
 from uvlp.training.optimizer import adamw
 from uvlp.training.ranks import Ranks
@@ -46,16 +47,6 @@ def check_kernels(ranks: Ranks, dtype: torch.dtype, say: Callable[[str], None]) 
         uvlp_kernels.use_reference(True)
         say(f"Triton's {', '.join(names)} failed on rank {rank}; all ranks use torch instead.")
     return not wrong
-
-
-def _share_masters(engine: Any) -> None:
-    """In fp32, DeepSpeed's master weights are a second copy of the very same numbers."""
-    zero = engine.optimizer
-    if engine.world_size == 1 and not zero.cpu_offload:  # a shard would save its whole storage
-        pairs = zip(zero.single_partition_of_fp32_groups, zero.bit16_groups_flat, strict=True)
-        for master, weights in pairs:
-            master.data = weights.data
-        zero._link_all_hp_params()
 
 
 def start_engine(
@@ -87,8 +78,8 @@ def start_engine(
     except (AssertionError, ValueError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise UserError(f"DeepSpeed refuses --deepspeed_config: {cause}") from None
-    if ds_config.precision(config) == "fp32" and not sharded:
-        _share_masters(engine)
+    if not sharded:
+        spare_copies(engine, ds_config.precision(config))
     # DeepSpeed makes its master weights from those that it has already rounded to 16 bits.
     for weight, value in exact if ds_config.precision(config) != "fp32" else ():
         if sharded:  # the call for whole weights fails on one that the ranks cannot share evenly
