@@ -30,16 +30,23 @@ can_be_root() {
 }
 
 from_apt() {
+  local own=python3  # a second Python from apt has packages of its own
+  [[ $(command -v "$python") = /usr/bin/python3.* ]] && own=$(basename "$python")
   "${root[@]}" apt-get update -qq
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    ca-certificates g++ pkg-config libopencv-dev libturbojpeg0-dev python3-dev python3-venv >/dev/null
+    ca-certificates g++ pkg-config libopencv-dev libturbojpeg0-dev "$own-dev" "$own-venv" >/dev/null
 }
 
 from_conda_forge() {
   local system=$venv/system conda packages=('libopencv=4.*=headless*' libjpeg-turbo pkg-config)
   conda=$(command -v micromamba || command -v mamba || command -v conda) || {
-    echo "uvlp needs Python 3.11 or newer with its headers, g++, OpenCV and TurboJPEG." >&2
-    echo "Run this as root, or put micromamba or conda on PATH to get them without root." >&2
+    if has_libraries; then
+      echo "uvlp needs Python 3.11 or newer, with its headers and venv, and $python is not that." >&2
+      echo "Name one, as in PYTHON=python3.12, or put micromamba or conda on PATH to get one." >&2
+    else
+      echo "uvlp needs g++, pkg-config, OpenCV and TurboJPEG." >&2
+      echo "Run this as root, or put micromamba or conda on PATH to get them without root." >&2
+    fi
     exit 1
   }
   command -v g++ >/dev/null || packages+=(cxx-compiler)
@@ -55,6 +62,11 @@ if ! ready && command -v apt-get >/dev/null && can_be_root; then from_apt; fi
 ready || from_conda_forge
 
 [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+# conda-forge's libraries need its C++ runtime, and torch would load the system's older one first.
+if [ -e "$venv/system/lib/libstdc++.so.6" ]; then
+  packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  echo 'import ctypes, sys; ctypes.CDLL(sys.prefix + "/system/lib/libstdc++.so.6")' >"$packages/cxx.pth"
+fi
 pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
 echo "Installing PyTorch, DeepSpeed, FFCV and uvlp into $venv; the first time takes a few minutes."
 pip install -q --no-cache-dir --no-deps ffcv==1.0.2  # a cached build may point at other libraries
@@ -63,4 +75,4 @@ pip install -q "$@"
 if ! "$venv/bin/python" -c 'import cv2' 2>/dev/null; then
   pip install -q --force-reinstall --no-deps opencv-python-headless
 fi
-"$venv/bin/python" -c 'import uvlp.data.beton'
+"$venv/bin/python" -c 'import torch, uvlp.data.beton'
