@@ -15,9 +15,10 @@ setup(
     },
     entry_points={"console_scripts": ["uvlp = uvlp.cli.main:main"]},
     install_requires=[
-        # uvlp works around traps in these two, so a new release is tried before it is allowed.
+        # uvlp works around traps in these three, so a new release is tried before it is allowed.
         "deepspeed>=0.20.4,<0.21",
         "ffcv==1.0.2",
+        "torch>=2.11,<2.15",
         "huggingface-hub>=1.0",
         "ijson>=3.3",
         "matplotlib>=3.8",
@@ -33,7 +34,6 @@ setup(
         "tensorboard>=2.16",
         "timm>=1.0.20",
         "tokenizers>=0.21",
-        "torch>=2.11",
         "torchvision>=0.26",
         "transformers>=5.17",
         "triton>=3.6",

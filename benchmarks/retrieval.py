@@ -33,7 +33,13 @@ def _rate(score: Callable[[], object], pairs: int, device: torch.device) -> floa
 def _export(shapes: str, scratch: Path) -> Path:
     own = SHAPES[shapes]
     own.flags(scratch / "bert")
-    settings = ModelSettings(vision=own.vision, image_size=own.size, fusion=str(scratch / "bert"))
+    settings = ModelSettings(
+        vision=own.vision,
+        vision_width=own.width,
+        vision_depths=own.depths,
+        image_size=own.size,
+        fusion=str(scratch / "bert"),
+    )
     fitted = Fitted(task="retrieval", labels=["match"])
     model = new_model(
         settings, {"vision", "task_head"}, lambda: new_vocabulary([], [], 1), fitted=fitted

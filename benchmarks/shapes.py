@@ -13,6 +13,8 @@ from uvlp.data.tokens import SPECIAL
 class Shapes(NamedTuple):
     vision: str
     size: int
+    width: int
+    depths: tuple[int, ...]
     bert: dict[str, int]
 
     def flags(self, folder: Path) -> list[str]:
@@ -24,7 +26,13 @@ class Shapes(NamedTuple):
         unused = (f"[unused{number}]" for number in range(config.vocab_size - len(words)))
         (folder / "vocab.txt").write_text("\n".join([*words, *unused]))
         settings = {"vision": self.vision, "image-size": self.size, "fusion": folder}
-        return [f"--model.{name}={value}" for name, value in settings.items()]
+        flags = [f"--model.{name}={value}" for name, value in settings.items()]
+        new = [
+            f"--model.vision-width={self.width}",
+            "--model.vision-depths",
+            *map(str, self.depths),
+        ]
+        return [*new, *flags]
 
 
 _SMALL_BERT = {
@@ -34,6 +42,6 @@ _SMALL_BERT = {
     "intermediate_size": 1024,
 }
 SHAPES = {
-    "base": Shapes("swin_base_patch4_window12_384", 384, {}),
-    "light": Shapes("swin_tiny_patch4_window7_224", 224, _SMALL_BERT),
+    "base": Shapes("swin_base_patch4_window12_384", 384, 128, (2, 2, 18, 2), {}),
+    "light": Shapes("swin_tiny_patch4_window7_224", 224, 96, (2, 2, 6, 2), _SMALL_BERT),
 }

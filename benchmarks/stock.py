@@ -16,10 +16,10 @@ from torch.nn import functional as F
 from transformers import BertConfig, BertForMaskedLM
 
 from benchmarks.shapes import SHAPES, Shapes
+from uvlp.hardware import is_fast
 from uvlp.profiling.memory import kept_for_backward, peak_bytes
 from uvlp.profiling.phases import device_time
 from uvlp.training.devices import tune_cpu
-from uvlp.training.ds_config import is_fast
 
 # Tokens a text, as mean and deviation: what uvlp's made-up data comes to.
 LENGTHS = {

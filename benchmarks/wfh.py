@@ -19,9 +19,9 @@ from benchmarks.shapes import SHAPES
 from benchmarks.step import run_side
 from benchmarks.stock import Texts
 from uvlp.data.made_up import COLOURS, REGION_WIDTH, TAGS, TAGS_AN_IMAGE
+from uvlp.hardware import is_fast
 from uvlp.profiling.phases import device_time
 from uvlp.training.devices import prepare_device
-from uvlp.training.ds_config import is_fast
 
 WORDS, LAYERS, MASKED_REGIONS = 1024, 2, 5
 

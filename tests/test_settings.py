@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from uvlp.cli.main import COMMANDS
-from uvlp.cli.recipes import parse
+from uvlp.cli.recipes import parse, parse_for_model
+from uvlp.cli.tasks import FinetuneOptions
 from uvlp.cli.training import PretrainOptions
 from uvlp.config import TrainSettings, built_in_recipes, load_recipe
 from uvlp.data.stream import Plan
@@ -46,6 +47,18 @@ def test_flags_go_over_a_file_which_goes_over_its_parent(tmp_path):
         64,
     )
     assert flags(str(tmp_path / "mine.yaml"), "--train.steps", "7").train.epochs is None
+
+
+def test_a_bare_on_or_off_means_what_it_says(tmp_path):
+    (tmp_path / "mine.yaml").write_text("model: {compile: on, attributes: off}")
+    model = load_recipe(str(tmp_path / "mine.yaml")).model
+    assert (model.compile, model.attributes) == ("on", "off")
+
+
+def test_a_flag_can_pick_another_fine_tuning_schedule():
+    words = ["vqa", "base", "--data=d", "--out=o", "--model.finetuning=small", "--train.lr=5e-5"]
+    train = parse_for_model(FinetuneOptions, "uvlp finetune", words)[2].train
+    assert (train.steps, train.batch, train.lr) == (1000, 32, 5e-5)
 
 
 @pytest.mark.parametrize(

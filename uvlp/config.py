@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from uvlp.errors import UserError, explain
 
@@ -26,7 +26,7 @@ class Shape(Section):
     visual: Literal["patches", "regions"] = "patches"
     """What stands for an image: a vision encoder's patches, or a store's region features."""
     vision: str = "swin_base_patch4_window12_384.ms_in22k_ft_in1k"
-    """A timm Swin or ViT. A name with a weight tag after the dot starts from those weights."""
+    """A timm Swin or ViT. It starts from timm's weights, unless a width makes it a new one."""
     image_size: Count = 384
     """The side of the square that the vision encoder sees, in pixels."""
     vision_width: Count | None = None
@@ -71,6 +71,12 @@ class ModelSettings(Shape):
     finetuning: Literal["paper", "small", "tiny"] = "paper"
     """Which schedules `uvlp finetune` starts from for this model."""
 
+    @field_validator("compile", "attributes", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        """YAML reads a bare on or off as a boolean."""
+        return ("on" if value else "off") if isinstance(value, bool) else value
+
 
 class ObjectiveSettings(Section):
     """What is learnt."""
@@ -96,8 +102,8 @@ class ObjectiveSettings(Section):
 
     @model_validator(mode="after")
     def _something_to_learn(self) -> Self:
-        if not (self.mlm or self.mtp or self.rem or self.regions or self.mapping):
-            raise ValueError("mlm, mtp and rem are all off; leave one on")
+        if not any(value is True for _, value in self):
+            raise ValueError("every objective is off; leave one on")
         return self
 
 
@@ -131,8 +137,8 @@ class DataSettings(Section):
     """A longer sentence gives a random run of this many tokens each time it is drawn."""
     held_out: Annotated[int, Field(ge=0)] = 1024
     """Images, and sentences, kept for validation; never more than a twentieth of them."""
-    workers: Count = 1
-    """Processes, and as many decoding threads, that prepare batches for each rank."""
+    workers: Annotated[int, Field(ge=0)] | None = None
+    """Processes, and decoding threads, that prepare a rank's batches. None is 1, or 0 on a CPU."""
 
 
 class TrainSettings(Section):
@@ -311,3 +317,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any
         elif before != after:
             found[key] = (before, after)
     return found
+
+
+def in_words(found: dict[str, tuple[Any, Any]], form: str) -> str:
+    """`form` takes each difference's name, old value and new value."""
+    return "; ".join(form.format(key, *values) for key, values in found.items())

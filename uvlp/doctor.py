@@ -22,6 +22,7 @@ SECONDS = 240
 def _device() -> str:
     import torch
 
+    from uvlp.hardware import default_device
     from uvlp.training.ds_config import find_file
 
     on_gpu = torch.cuda.is_available()
@@ -31,7 +32,7 @@ def _device() -> str:
         and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     ):
         raise RuntimeError(f"there is an NVIDIA card, but torch {torch.__version__} cannot use it")
-    device = torch.device("cuda" if on_gpu else "cpu")
+    device = default_device()
     torch.ones(2, 2, device=device).matmul(torch.ones(2, device=device)).cpu()
     found = (
         f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
@@ -59,16 +60,18 @@ def _kernels() -> str:
     import torch
 
     import uvlp_kernels
+    from uvlp.hardware import default_device, is_fast
 
-    if not torch.cuda.is_available():
+    if (device := default_device()).type == "cpu":
         return "not used without a GPU"
-    dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
-    if wrong := uvlp_kernels.mismatches(torch.device("cuda"), dtype):
+    dtype = torch.bfloat16 if is_fast("bf16", device) else torch.float16
+    if wrong := uvlp_kernels.mismatches(device, dtype):
         raise RuntimeError(f"{', '.join(wrong)} failed, so runs would use torch's slower code")
     return "all match their references"
 
 
 def _meet() -> str:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the launcher has named two cards; there may be one
     from uvlp.training.ranks import Ranks
 
     ranks = Ranks(SECONDS / 2)

@@ -19,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 from uvlp.errors import UserError, explain
 
 MANIFEST = "manifest.json"
+CARD = "README.md"  # an export's, which its owner is meant to edit
 Kind = Literal["store", "corpus", "checkpoint", "export", "scenes", "profile", "task"]
 MADE_BY: dict[Kind, str] = {
     "store": "uvlp prepare images",
@@ -154,7 +155,8 @@ def open_sealed(folder: Path, *kinds: Kind, whole: bool = False) -> Manifest:
     """Checks sizes and sampled blocks, or with `whole` every byte."""
     manifest = read_manifest(folder, *kinds)
     for name in manifest.files:
-        check_file(folder, manifest, name, whole)
+        if name != CARD:
+            check_file(folder, manifest, name, whole)
     return manifest
 
 
@@ -170,9 +172,14 @@ def _refuse_foreign(out: Path, kind: Kind) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     try:
-        ours = {MANIFEST, *read_manifest(out, kind).files}
+        files = read_manifest(out, kind).files
     except UserError:
-        ours = set()
+        files = {}
+    ours, card = {MANIFEST, *files} if files else set(), out / CARD
+    if CARD in files and card.exists() and whole_digest(card) != files[CARD].whole:
+        raise UserError(
+            f"{card} has been edited, and would be lost; move it, or choose another --out"
+        )
     foreign = [name for name in file_names(out) if name not in ours]
     if foreign or not ours:
         in_the_way = out / foreign[0] if foreign else out

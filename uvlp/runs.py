@@ -66,6 +66,14 @@ class Run:
                 f"{self.state_file} is damaged ({explain(error)}); restore it"
             ) from None
 
+    def refuse_foreign(self) -> None:
+        ours = {self.lock_file.name, f".{self.state_file.name}.partial"}  # all before run.json
+        is_free = not self.folder.exists() or (
+            self.folder.is_dir() and all(path.name in ours for path in self.folder.iterdir())
+        )
+        if not is_free and not self.state():
+            raise UserError(f"{self.folder} exists and is not a uvlp run; choose another --out")
+
     def write_state(self, state: RunState) -> None:
         folders.write_whole(self.state_file, state.model_dump_json(indent=1))
 
@@ -105,10 +113,15 @@ def find_model(model: str | Path) -> Path:
         )
     elif step is not None:
         raise UserError(f"{folder} is not a run, so it has no step {step}; leave out @{step}")
+    check_model(folder, whole=False)
+    return folder
+
+
+def check_model(folder: Path, whole: bool) -> None:
+    """Whoever reads the weights checks them `whole`, which takes a second a gigabyte."""
     manifest = folders.read_manifest(folder, "export", "checkpoint")
     for name in MODEL_FILES:
-        folders.check_file(folder, manifest, name, whole=True)
-    return folder
+        folders.check_file(folder, manifest, name, whole or name != WEIGHTS)
 
 
 def is_recipe(model: str) -> bool:
@@ -126,6 +139,10 @@ def saved_config(folder: Path) -> tuple[ModelSettings, Fitted, list[str]]:
 
 def refuse_untrained(folder: Path, fitted: Fitted, parts: Collection[str], task: str) -> None:
     """For a model that has no trained head for this task."""
+    if task == "refcoco" and fitted.extractor:
+        raise UserError(
+            f"{folder} reads region features, and cannot point; give a model of patches"
+        )
     if task == "refcoco" and "patch_head" not in parts:
         raise UserError(
             f"{folder} was fine-tuned for {fitted.task}, and cannot point; give the model before"

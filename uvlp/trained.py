@@ -15,6 +15,7 @@ from uvlp import folders
 from uvlp.data.readers.pictures import square
 from uvlp.data.records import WHOLE_PICTURE, Record, best_first
 from uvlp.errors import UserError
+from uvlp.hardware import default_device
 from uvlp.model.grounding import Grounding, Picture, open_picture
 from uvlp.model.saving import load_model
 from uvlp.runs import WEIGHTS, refuse_untrained
@@ -48,11 +49,12 @@ class Trained:
         self.fingerprint = folders.read_manifest(folder, "export", "checkpoint").fingerprint(
             WEIGHTS
         )
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if uvlp_kernels.mismatches(self.device, torch.float32):
-            uvlp_kernels.use_reference(True)
+        self.device = torch.device(device or default_device())
         with torch.random.fork_rng(devices=[]):  # building draws weights, which are then replaced
             self.model = load_model(folder).to(self.device).eval()
+        uses_kernels = self.model.patches and self.model.vision.is_swin
+        if uses_kernels and uvlp_kernels.mismatches(self.device, torch.float32):
+            uvlp_kernels.use_reference(True)
 
     def task(self, name: str | None = None) -> Task:
         """That task, or the model's own, if the model has a trained head for it."""

@@ -1,5 +1,6 @@
 """Every fast path against the stock modules: outputs and gradients."""
 
+import huggingface_hub
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -12,6 +13,7 @@ from uvlp.data.sequences import Text
 from uvlp.data.stream import Plan, Stream
 from uvlp.data.tokens import new_vocabulary
 from uvlp.errors import UserError
+from uvlp.model import layers
 from uvlp.model.building import pretrained_bert
 from uvlp.model.vision import stock_encoder
 
@@ -114,7 +116,8 @@ def test_skipping_dropped_paths_equals_timms_scaling_them(scales):
     assert_same(ours(x, scales), theirs(x), ours, theirs)
 
 
-def test_compiled_blocks_agree_and_are_not_compiled_again_as_lengths_vary(data):
+def test_compiled_blocks_agree_and_are_not_compiled_again_as_lengths_vary(data, monkeypatch):
+    monkeypatch.setattr(layers, "_WORTHWHILE_WEIGHTS", 0)
     torch._dynamo.reset()
     eager, compiled, compiler = data.job(), data.job(), CompileCounterWithBackend("aot_eager")
     compiled.model.compile_blocks(backend=compiler, fullgraph=True)
@@ -142,6 +145,13 @@ def test_compiled_blocks_agree_and_are_not_compiled_again_as_lengths_vary(data):
 def test_other_encoders_are_refused_by_name(changes, message):
     with pytest.raises(UserError, match=message):
         build(SWIN, **changes)
+
+
+def test_a_name_with_no_weight_tag_still_starts_from_timms_weights(monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match=r"cannot load --model\.vision vit_tiny"):
+        stock_encoder(ModelSettings(vision="vit_tiny_patch16_224"), pretrained=True)
 
 
 def test_a_bert_whose_weights_do_not_all_load_is_an_error(tmp_path):

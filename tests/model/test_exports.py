@@ -11,8 +11,12 @@ import transformers
 
 import uvlp
 from tests.model.stock import vision_outputs
+from uvlp import folders
+from uvlp.cli.main import main
+from uvlp.config import ModelSettings
 from uvlp.errors import UserError
 from uvlp.model.exporting import export
+from uvlp.model.saving import shape_of
 
 
 @pytest.fixture
@@ -34,6 +38,35 @@ def test_the_encoders_load_in_timm_and_transformers_and_compute_the_same(exporte
     assert np.allclose(ours.embed(text="A red zebra").tokens, theirs, atol=1e-5)
     card = huggingface_hub.ModelCard.load(exported / "README.md")
     assert card.data.library_name == "uvlp" and "step 20 of" in card.text
+
+
+def test_an_edited_card_is_neither_damage_nor_overwritten(exported, finished_run):
+    export(finished_run, exported)
+    (exported / "README.md").write_text("Trained on my photos.")
+    main(["verify", str(exported)])
+    with pytest.raises(UserError, match="has been edited"):
+        export(finished_run, exported)
+    assert (exported / "README.md").read_text() == "Trained on my photos."
+
+
+@pytest.mark.parametrize(
+    ("given", "saved"),
+    [("/home/me/bert", "bert"), ("../me/bert", "bert"), ("lab/bert-2.1", "lab/bert-2.1")],
+)
+def test_a_saved_model_names_no_private_path(given, saved):
+    assert shape_of(ModelSettings(fusion=given))["fusion"] == saved
+
+
+def test_one_changed_byte_of_the_weights_is_found(exported, tmp_path, monkeypatch):
+    manifest = folders.read_manifest(exported, "export")
+    monkeypatch.setattr(folders, "BLOCK_BYTES", 16)  # as few of its bytes as of a large model's
+    folders.seal(exported, "export", manifest.facts, folders.checksums(exported, [*manifest.files]))
+    content = bytearray((exported / "model.safetensors").read_bytes())
+    content[-100] ^= 1
+    (exported / "model.safetensors").write_bytes(content)
+    for read in (uvlp.load, lambda model: export(model, tmp_path / "copy")):
+        with pytest.raises(UserError, match="does not match its checksum"):
+            read(exported)
 
 
 def test_a_hub_name_is_found_in_the_hubs_cache(exported, tmp_path, monkeypatch):

@@ -95,6 +95,7 @@ def check_two_ranks_give_what_one_does(out, finished_run, scores, tmp_path):
     for theirs in printed(Ranks(commands, 2).succeed()):
         assert theirs == scores.pop(theirs["task"])
     assert not scores
+    assert "task.negatives was" in Ranks([*tune, "--task.negatives", 9]).fail()
     sharded = [
         ["finetune", task, finished_run, "--data", out / f"{task}-store", *SHORT[:-1], "zero3"]
         for task in ("nlvr2", "vqa")
@@ -166,6 +167,8 @@ def test_an_ablation_resumes_and_prints_its_table(data, tmp_path):
     command = ["ablate", data.recipe_file, "--images", data.images, "--text", data.text]
     command += ["--data", data.scenes, "--out", tmp_path / "out", "--train.steps", 2]
     command += ["--finetuning", tmp_path / "short.yaml", "--seeds", 0]
+    assert "--fit crop" in Ranks([*command, "--data.fit", "crop"]).fail()
+    assert not (tmp_path / "out/None").exists()
     output = Ranks([command, [*command, 1]], before=shorten_the_table).succeed()
     figures = json.loads((tmp_path / "out/figures.json").read_text())
     assert output.count("has already finished") == 3  # seed 0's one pre-training and two tunings

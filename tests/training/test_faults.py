@@ -113,6 +113,16 @@ def test_changed_settings_or_data_are_refused_with_the_difference(data, run, tmp
     assert run.recipe_file.read_text() == before
 
 
+def test_a_run_from_before_a_setting_existed_resumes(data, run):
+    state = run.state()
+    del state.identity["objectives"]["mapping"], state.identity["task"]
+    run.write_state(state)
+    commands = [data.command(run.folder, "--train.stop-at", 11), ["verify", run.folder]]
+    output = Ranks(commands).succeed()
+    assert "Resuming" in output
+    assert output.count("checkpoint are whole") == len(run.saved_steps()) > 1
+
+
 def test_a_folder_that_is_not_a_run_is_left_alone(data, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     assert "is not a uvlp run" in Ranks(data.command(tmp_path)).fail()
@@ -276,7 +286,7 @@ def test_a_kernel_that_is_wrong_on_one_rank_is_dropped_by_all(data, tmp_path):
 
 
 def test_when_a_rank_is_killed_the_other_ends_and_no_worker_is_left(data, tmp_path):
-    ranks = Ranks(data.command(tmp_path / "run", "--train.steps", 10_000), 2)
+    ranks = Ranks(data.command(tmp_path / "run", "--train.steps=10000", "--data.workers=1"), 2)
     wait_until(lambda: metrics(tmp_path / "run"))
     workers = [child for rank in ranks.processes for child in psutil.Process(rank.pid).children()]
     ranks.processes[1].kill()

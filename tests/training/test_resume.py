@@ -94,6 +94,16 @@ def test_a_signal_to_one_rank_saves_and_stops_all(data, tmp_path, number):
     assert Run(run).saved_steps() == [metrics(run)[-1]["step"]]
 
 
+def warn_while_setting_up(rank):
+    from uvlp.training.setup import Setup
+
+    Setup.announce = lambda _: signal.raise_signal(signal.SIGUSR1)
+
+
+def test_slurms_warning_outside_the_loop_asks_for_a_requeue(data, tmp_path):
+    assert Ranks(data.command(tmp_path / "run"), before=warn_while_setting_up).wait() == [75]
+
+
 def test_a_spent_time_budget_saves_and_stops(data, unbroken, tmp_path):
     run = tmp_path / "run"
     assert Ranks(data.command(run, *DROPOUT, "--checkpoint.minutes", 0.001)).wait() == [

@@ -13,6 +13,7 @@ from uvlp.data.readers.boxes import DetectionFilter
 from uvlp.data.readers.entries import BoxReading, Reading
 from uvlp.data.skips import Skips
 from uvlp.errors import UserError
+from uvlp.runs import Run
 
 Believed = Annotated[DetectionFilter, OmitArgPrefixes]
 _BELIEVED = DetectionFilter()
@@ -80,21 +81,9 @@ def verify(folder: Path, /) -> None:
     """Checks every byte of a folder that uvlp wrote against its manifest.
 
     Args:
-        folder: A store, a corpus, a checkpoint or an export.
+        folder: A store, a corpus, an export, a checkpoint, or a run for all of its checkpoints.
     """
-    manifest = folders.open_sealed(folder, *folders.VERSIONS, whole=True)
-    print(f"{folder}: all {len(manifest.files):,} files of this {manifest.kind} are whole.")
-
-
-def doctor() -> None:
-    """Checks the device, FFCV, the kernels and the launcher, and says how to cure what fails."""
-    from uvlp.doctor import findings
-
-    failed = []
-    for check, text, cure in findings():
-        print(f"{'FAILED' if cure else 'ok':8}{check:10}{text}", flush=True)
-        if cure:
-            failed.append(check)
-            print(f"{'':18}Cure: {cure}.")
-    if failed:
-        raise UserError(f"{', '.join(failed)} failed")
+    run = Run(folder)
+    for own in [*map(run.checkpoint, run.saved_steps())] or [folder]:
+        manifest = folders.open_sealed(own, *folders.VERSIONS, whole=True)
+        print(f"{own}: all {len(manifest.files):,} files of this {manifest.kind} are whole.")

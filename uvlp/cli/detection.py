@@ -8,7 +8,7 @@ from tyro.conf import OmitArgPrefixes
 from uvlp import plots
 from uvlp.detection.settings import Detection
 from uvlp.errors import UserError
-from uvlp.training.stopping import end_with_the_launcher
+from uvlp.training.stopping import heed_the_launcher
 
 MOST_SAMPLES = 64
 
@@ -44,7 +44,7 @@ def detect(
         raise UserError(f"--out {out} must end in .jsonl, by which `uvlp prepare` knows the format")
     if settings.boxes and settings.boxes.resolve() == out.resolve():
         raise UserError(f"--out would replace --boxes {out}; choose another")
-    end_with_the_launcher()
+    heed_the_launcher()
     from uvlp.detection.detect import detect
 
     if summary := detect(images, out, settings, batch):

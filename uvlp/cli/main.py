@@ -12,7 +12,7 @@ from uvlp.errors import STOPPED_EARLY, Stopped, UserError
 
 COMMANDS = {  # name: (module, what it does)
     "demo": ("training", "the whole path on generated scenes, in a few minutes"),
-    "doctor": ("data", "check this machine, and say how to cure what fails"),
+    "doctor": ("doctor", "check this machine, and say how to cure what fails"),
     "shapes": ("data", "generate scenes of coloured shapes, with boxes and sentences"),
     "detect": ("detection", "label pictures with a detector, or extract region features"),
     "prepare images": ("images", "pictures and their boxes to a store"),
@@ -62,6 +62,11 @@ def _dispatch(arguments: list[str]) -> None:
             command = getattr(import_module(f"uvlp.cli.{module}"), "_".join(words))
             _call(command, f"uvlp {name}", arguments[len(words) :])
             return
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        print(version("uvlp"))
+        return
     if arguments and not {"-h", "--help"} & set(arguments):
         raise UserError(f"no command `{' '.join(arguments[:2])}`\n{_usage()}")
     print(_usage())
@@ -93,6 +98,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except (UserError, OSError) as error:
         _fail(f"uvlp: {error}", 1)
+    except ImportError as error:
+        _fail(f"uvlp: a library does not load ({error}); `uvlp doctor` says how to cure that", 1)
     except sqlite3.OperationalError as error:
         _fail(f"uvlp: cannot keep a working table ({error}); set TMPDIR to a disk with room", 1)
     except BrokenExecutor:

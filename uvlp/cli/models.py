@@ -40,6 +40,7 @@ def ground(
 
     if plot:
         plots.refuse_foreign(plot)
+    image.stat()  # a wrong name fails before the slow imports
     answer = uvlp.load(model).ground(image, text)
     if plot:
         from uvlp.drawing import Panel, sheet

@@ -56,6 +56,7 @@ def explain(
         plot: The .png file to draw to.
     """
     plots.refuse_foreign(plot)
+    image.stat()  # a wrong name fails before the slow imports
     words = uvlp.load(model).explain(image, text)
     wanted = {own.casefold() for own in word}
     if absent := wanted - {own.casefold() for own, _ in words}:

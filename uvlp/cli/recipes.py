@@ -21,9 +21,14 @@ from uvlp.errors import UserError
 from uvlp.runs import Run, settings_of
 
 Options = TypeVar("Options")
+_PRETRAINING = (  # what fine-tuning does not read, and so has no flag for
+    "wording",
+    "objectives",
+    *(f"data.{key}" for key in ("fit", "flip", "expressions", "tags", "doubtful_tags")),
+)
 
 
-def _unchecked(recipe: list[tuple[str, Any]]) -> Any:
+def _unchecked(recipe: list[tuple[str, Any]], unused: tuple[str, ...]) -> Any:
     """The recipe as nested dataclasses: flags are checked together, once all are read."""
     sections = []
     for name, section in recipe:
@@ -34,6 +39,7 @@ def _unchecked(recipe: list[tuple[str, Any]]) -> Any:
                 field(default=getattr(section, key)),
             )
             for key, info in type(section).model_fields.items()
+            if f"{name}.{key}" not in unused
         ]
         kind = make_dataclass(name, settings, frozen=True, namespace={"__doc__": section.__doc__})
         sections.append((name, kind, field(default=kind())))
@@ -78,9 +84,15 @@ def parse_for_model(
     task, model = [*named, *["vqa", "base"][len(named) :]]
     if task not in get_args(TaskName) or (len(named) < 2 and not _wants_help(arguments)):
         raise UserError(f"start with `{prog} TASK MODEL`; TASK is {', '.join(get_args(TaskName))}")
-    recipe = finetuning_recipe(_settings(model, arguments), task)
-    flags, unused = arguments[len(named) :], ("wording", "objectives")
-    return task, model, *_with_flags(recipe, options, f"{prog} TASK MODEL", flags, unused)
+    settings, flags = _settings(model, arguments), arguments[len(named) :]
+    usage = f"{prog} TASK MODEL"
+    recipe, given = _with_flags(
+        finetuning_recipe(settings, task), options, usage, flags, _PRETRAINING
+    )
+    if recipe.model.finetuning != settings.finetuning:  # that flag picks the others' defaults
+        defaults = finetuning_recipe(recipe.model, task)
+        recipe, given = _with_flags(defaults, options, usage, flags, _PRETRAINING)
+    return task, model, recipe, given
 
 
 def _with_flags(
@@ -93,7 +105,7 @@ def _with_flags(
     sections = [(name, section) for name, section in recipe if name not in unused]
     unnamed = tyro.conf.arg(name="")
     both: Any = GenericAlias(
-        tuple, tuple(Annotated[kind, unnamed] for kind in (options, _unchecked(sections)))
+        tuple, tuple(Annotated[kind, unnamed] for kind in (options, _unchecked(sections, unused)))
     )
     given, settings = tyro.cli(
         both,

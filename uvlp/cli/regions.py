@@ -31,18 +31,14 @@ def dictionary(
     """
     if min(words, epochs, batch) < 1 or not 0 <= momentum < 1:
         raise UserError("--words, --epochs and --batch must be at least 1, --momentum under 1")
-    import torch
-
     from uvlp.data import dictionary, dictionary_file
     from uvlp.data.order import Order
     from uvlp.data.store import Store
+    from uvlp.hardware import default_device
     from uvlp.training.devices import prepare_device
 
     dictionary_file.refuse_foreign(out)
-    store, device = (
-        Store(images, "regions"),
-        torch.device("cuda" if torch.cuda.is_available() else "cpu"),
-    )
+    store, device = Store(images, "regions"), default_device()
     prepare_device(device)
     order = Order("image", len(store), DataSettings().held_out, seed)
     learnt = dictionary.learn_from_store(store, order, words, device, epochs, momentum, batch)

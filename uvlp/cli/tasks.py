@@ -1,5 +1,6 @@
 """Commands for the downstream tasks."""
 
+import os
 import shlex
 from dataclasses import dataclass, field, replace
 from json import dumps
@@ -13,7 +14,7 @@ from uvlp.config import Recipe, TaskName, read_changes
 from uvlp.display import is_first_rank, say
 from uvlp.errors import UserError
 from uvlp.tasks.files import TaskFiles
-from uvlp.training.stopping import end_with_the_launcher
+from uvlp.training.stopping import heed_the_launcher
 
 Files = Annotated[TaskFiles, OmitArgPrefixes]
 
@@ -73,7 +74,7 @@ def prepare_task(task: TaskName, /, files: Files, out: Path | None = None, size:
 
 
 def finetune(task: str, model: str, recipe: Recipe, options: FinetuneOptions) -> None:
-    end_with_the_launcher()
+    heed_the_launcher()
     if options.profile:
         from uvlp.profiling.profile import profile_task
 
@@ -82,6 +83,8 @@ def finetune(task: str, model: str, recipe: Recipe, options: FinetuneOptions) ->
         ):
             print(report.text())
         return
+    if "RANK" not in os.environ:  # before the task's store is built
+        runs.Run(options.out).refuse_foreign()
     from uvlp.training.finetune import finetune
 
     finetune(recipe, task, model, options, options.out, options.deepspeed_config)
@@ -138,7 +141,7 @@ def evaluate(
     for name in models:
         folder = runs.find_model(name)
         runs.refuse_untrained(folder, *runs.saved_config(folder)[1:], task)
-    end_with_the_launcher()
+    heed_the_launcher()
     from uvlp.evaluation.evaluate import evaluate
 
     results = {name: evaluate(task, name, files, split, shuffle_pictures) for name in models}
@@ -160,7 +163,7 @@ def evaluate(
 def ablate(recipe: Recipe, options: AblateOptions) -> None:
     changes = read_changes(options.finetuning) if options.finetuning else {}
     Recipe().changed(changes, str(options.finetuning))
-    end_with_the_launcher()
+    heed_the_launcher()
     from uvlp.evaluation.ablation import Ablation
 
     ablation = Ablation(options.table, recipe, options.out, options.deepspeed_config)

@@ -7,9 +7,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from uvlp import folders
 from uvlp.config import Recipe
 from uvlp.errors import UserError
-from uvlp.training.stopping import end_with_the_launcher
+from uvlp.runs import Run
+from uvlp.training.stopping import heed_the_launcher
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,20 @@ class FetchOptions:
     """Downloads a recipe's weights into the Hugging Face cache, which HF_HOME moves."""
 
 
+def _check_early(options: TrainerOptions) -> None:
+    """Before the slow imports. Under a launcher it waits until the ranks can fail together."""
+    if "RANK" not in os.environ:
+        if options.images:
+            folders.read_manifest(options.images, "store")
+        if options.text:
+            folders.read_manifest(options.text, "corpus")
+
+
 def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
-    end_with_the_launcher()
+    _check_early(options)
+    if "RANK" not in os.environ:
+        Run(options.out).refuse_foreign()
+    heed_the_launcher()
     from uvlp.display import say
     from uvlp.training import train
 
@@ -67,7 +81,8 @@ def pretrain(recipe: Recipe, options: PretrainOptions) -> None:
 def profile(recipe: Recipe, options: ProfileOptions) -> None:
     if options.steps < 1:
         raise UserError("--steps must be at least 1")
-    end_with_the_launcher()
+    _check_early(options)
+    heed_the_launcher()
     from uvlp.profiling import profile
 
     report = profile.profile(

@@ -152,7 +152,20 @@ def _as_it_is(drawn: Any) -> Any:
 
 
 @contextmanager
-def _started(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
+def _drawing(draws: _Draws, steps: range, workers: int) -> Iterator[Iterator[Any]]:
+    if not workers:
+        yield map(draws.__getitem__, steps)
+        return
+    loader = DataLoader(
+        draws,
+        sampler=steps,
+        batch_size=None,
+        num_workers=workers,
+        collate_fn=_as_it_is,
+        worker_init_fn=_leave_stopping_to_the_rank,
+        multiprocessing_context="fork",
+        generator=torch.Generator(),
+    )
     gc.freeze()  # a worker that collected inherited garbage holding CUDA tensors would abort
     running: Any = iter(loader)
     gc.unfreeze()
@@ -185,20 +198,16 @@ class Stream:
         with closing(self._decoded(turns)) as decoded:
             yield from self._finished(turns, map(self._source.draw, turns), decoded)
 
-    def updates(self, plan: Plan, steps: range, workers: int) -> Generator[Update, None, None]:
-        """Annotations come from worker processes, as their Python would hold the trainer's GIL."""
-        draws = DataLoader(
-            _Draws(self._source, plan.training),
-            sampler=steps,
-            batch_size=None,
-            num_workers=workers,
-            collate_fn=_as_it_is,
-            worker_init_fn=_leave_stopping_to_the_rank,
-            multiprocessing_context="fork",
-            generator=torch.Generator(),
-        )
+    def updates(
+        self, plan: Plan, steps: range, workers: int | None
+    ) -> Generator[Update, None, None]:
+        if workers is None:
+            # Drawing holds the GIL, which a GPU's pace cannot spare. On a CPU it is a hundredth of
+            # the work, and a forked worker would keep a stale copy of all the weights.
+            workers = int(self._upload.device.type == "cuda")
+        drawing = _drawing(_Draws(self._source, plan.training), steps, workers)
         every_turn = (turn for step in steps for turn in plan.training(step))
-        with _started(draws) as running, closing(self._decoded(every_turn)) as decoded:
+        with drawing as running, closing(self._decoded(every_turn)) as decoded:
             for step, drawn in zip(steps, running, strict=True):
                 if isinstance(drawn, Exception):
                     raise drawn

@@ -14,6 +14,7 @@ from uvlp.config import Recipe, finetuning_recipe
 from uvlp.display import is_first_rank, say
 from uvlp.errors import UserError
 from uvlp.evaluation.evaluate import evaluate
+from uvlp.objectives.sources import PretrainingData
 from uvlp.tasks.files import TaskFiles
 from uvlp.training.finetune import finetune
 from uvlp.training.train import pretrain
@@ -108,7 +109,10 @@ class Ablation:
         finetuning: dict[str, Any],
     ) -> dict[str, dict[str, list[float]]]:
         """Each row's figures by column, one a seed. `finetuning` changes every task's recipe."""
-        for task in self.tasks:  # hours must not pass before a wrong folder shows
+        for row in self.table.rows:  # hours must not pass before a wrong folder shows
+            if row.changes:
+                PretrainingData(self.recipe.changed(row.changes), sources[0], sources[1])
+        for task in self.tasks:
             files[task].open(task, self.recipe.model)
         figures: dict[str, dict[str, list[float]]] = {
             row.name: {column: [] for column in self.table.columns} for row in self.table.rows

@@ -4,11 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from uvlp import folders, runs
 from uvlp.config import ModelSettings
+from uvlp.model.saving import write_weights
 from uvlp.model.vision import stock_encoder, timm_arguments
 
 _CARD = """---
@@ -56,7 +57,7 @@ def _card(source: Path) -> str:
     method = method if settings.visual == "regions" else "E2E-UVLP"
     pictures = '["left.jpg", "right.jpg"]' if fitted.pictures > 1 else '"photo.jpg"'
     call = "predict" if fitted.task else "ground" if "patch_head" in parts else "embed"
-    origin = settings.fusion and Path(settings.fusion).name  # a folder's path is private
+    origin = _code(settings.fusion) if settings.fusion else "nothing"
     return _CARD.format(
         method=method.lower(),
         title=f"{method} for {fitted.task}" if fitted.task else method,
@@ -67,25 +68,18 @@ def _card(source: Path) -> str:
         else f"{_code(settings.vision)} at {settings.image_size} px"
         if "vision" in parts
         else "none",
-        fusion=f"a BERT that started from {_code(origin) if origin else 'nothing'}",
+        fusion=f"a BERT that started from {origin}",
         regions=', regions="regions.jsonl"' if fitted.extractor else "",
         call=f'{call}({pictures}, "a text")',
         timm=_TIMM if "vision" in parts else "",
     )
 
 
-def _write(folder: Path, config: object, weights: dict[str, Tensor]) -> None:
-    folder.mkdir()
-    (folder / runs.CONFIG).write_text(json.dumps(config, indent=1))
-    save_file(weights, folder / runs.WEIGHTS, metadata={"format": "pt"})
-    shutil.copymode(folder / runs.CONFIG, folder / runs.WEIGHTS)  # safetensors ignores the umask
-
-
 def _write_fusion(source: Path, weights: dict[str, Tensor], folder: Path) -> None:
     own = {name: weight for name, weight in weights.items() if name.startswith(("bert.", "cls."))}
     bias = "bert.embeddings.LayerNorm.bias"
     own[bias] = own[bias] + weights["modality"][0]  # which we add to every token after that norm
-    _write(folder, json.loads((source / runs.CONFIG).read_bytes())["bert"], own)
+    write_weights(folder, json.loads((source / runs.CONFIG).read_bytes())["bert"], own)
     for name in (runs.TOKENIZER, runs.TOKENIZER_CONFIG):
         shutil.copyfile(source / name, folder / name)
 
@@ -106,17 +100,18 @@ def _write_vision(settings: ModelSettings, weights: dict[str, Tensor], folder: P
             "crop_mode": "squash",
         },
     }
-    _write(folder, config, stock.state_dict() | own)
+    write_weights(folder, config, stock.state_dict() | own)
 
 
 def export(model: str | Path, out: Path) -> int:
     """Returns the model's step. Its checkpoint already holds it whole."""
     source = runs.find_model(model)
+    runs.check_model(source, whole=True)
     (settings, _, parts), step = runs.saved_config(source), runs.step_of(source)
     with folders.writing(out, "export") as folder:
         for name in runs.MODEL_FILES:
             shutil.copyfile(source / name, folder / name)
-        (folder / "README.md").write_text(_card(source), encoding="utf-8")
+        (folder / folders.CARD).write_text(_card(source), encoding="utf-8")
         weights = load_file(source / runs.WEIGHTS)
         _write_fusion(source, weights, folder / "fusion")
         if "vision" in parts:

@@ -1,8 +1,10 @@
 """A model on disk: config.json, model.safetensors and the tokenizer. Loading downloads nothing."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,29 @@ from uvlp.data.tokens import Vocabulary
 from uvlp.errors import UserError
 from uvlp.model.network import Model, Part, part_of
 from uvlp.model.vision import stock_encoder
-from uvlp.runs import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS, Fitted, saved_config
+from uvlp.runs import (
+    CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    WEIGHTS,
+    Fitted,
+    check_model,
+    saved_config,
+)
 
 
 def shape_of(settings: ModelSettings) -> dict[str, object]:
-    return settings.model_dump(mode="json", include=set(Shape.model_fields))
+    shape = settings.model_dump(mode="json", include=set(Shape.model_fields))
+    if settings.fusion and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", settings.fusion):
+        shape["fusion"] = Path(settings.fusion).name  # no hub name, but a private path
+    return shape
+
+
+def write_weights(folder: Path, config: object, weights: Mapping[str, torch.Tensor]) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / CONFIG).write_text(json.dumps(config, indent=1))
+    save_file(dict(weights), folder / WEIGHTS, metadata={"format": "pt"})
+    shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors ignores the umask
 
 
 def save_model(model: Model, weights: Mapping[str, torch.Tensor], folder: Path) -> None:
@@ -33,13 +53,17 @@ def save_model(model: Model, weights: Mapping[str, torch.Tensor], folder: Path) 
         "parts": model.parts,
         "bert": model.bert_config.to_diff_dict(),
     }
-    (folder / CONFIG).write_text(json.dumps(config, indent=1))
+    write_weights(folder, config, weights)
     (folder / TOKENIZER).write_text(model.vocabulary.tokenizer.to_str(), encoding="utf-8")
     lower_case = getattr(model.vocabulary.tokenizer.normalizer, "lowercase", False)
     tokenizer_config = {"tokenizer_class": "BertTokenizer", "do_lower_case": lower_case}
     (folder / TOKENIZER_CONFIG).write_text(json.dumps(tokenizer_config))
-    save_file(dict(weights), folder / WEIGHTS, metadata={"format": "pt"})
-    shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors ignores the umask
+
+
+def _unfilled(build: Callable[[], Any]) -> Any:
+    """Drawing first weights takes seconds, only for the saved ones to replace them."""
+    with torch.device("meta"):
+        return build().to_empty(device="cpu")
 
 
 _DECIDED_BY: dict[Part, tuple[str, ...]] = {
@@ -60,6 +84,7 @@ def load_model(
     To train it further, give `settings` of the same shape, the `parts` that are now wanted, and
     what the new data have `fitted`.
     """
+    check_model(folder, whole=True)
     own_settings, own_fitted, own_parts = saved_config(folder)
     settings, fitted = settings or own_settings, fitted or own_fitted
     had: set[Any] = set(own_parts)
@@ -73,8 +98,14 @@ def load_model(
         if part in had & wanted
         and any(getattr(fitted, key) != getattr(own_fitted, key) for key in keys)
     }
-    vision = stock_encoder(settings, pretrained="vision" not in had) if "vision" in wanted else None
-    text = BertForMaskedLM(BertConfig(**json.loads((folder / CONFIG).read_bytes())["bert"]))
+    vision = None
+    if "vision" in wanted:
+        build = partial(stock_encoder, settings, pretrained="vision" not in had)
+        vision = _unfilled(build) if "vision" in had else build()
+    bert = BertConfig(**json.loads((folder / CONFIG).read_bytes())["bert"])
+    build = partial(BertForMaskedLM, bert)
+    text = build() if "word_head" in wanted - had else _unfilled(build)
+    text.tie_weights()
     vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)))
     model = Model(settings, wanted, vision, text, vocabulary, fitted)
     saved = {

@@ -20,16 +20,12 @@ def _is_swin(name: str) -> bool:
     return timm.models.is_model_in_modules(name, ["swin_transformer"])
 
 
-def has_weights(shape: Shape) -> bool:
-    return "." in shape.vision
-
-
 def _resizing(shape: Shape) -> dict[str, Any]:
     """timm's arguments for the settings that reshape a new encoder."""
     width, depths, window = shape.vision_width, shape.vision_depths, shape.vision_window
     if not (width or depths or window):
         return {}
-    if has_weights(shape):
+    if "." in shape.vision:
         raise UserError(
             f"the weights of {shape.vision} fix its shape; set --model.vision-width, "
             "--model.vision-depths and --model.vision-window to None"
@@ -60,7 +56,7 @@ def stock_encoder(settings: ModelSettings, pretrained: bool) -> Any:
     try:
         encoder = timm.create_model(
             name,
-            pretrained=pretrained and has_weights(settings),
+            pretrained=pretrained and not _resizing(settings),
             num_classes=0,
             drop_path_rate=settings.dropout,
             **timm_arguments(settings),

@@ -75,7 +75,7 @@ def largest_micro_batch(
             first=share * ranks.rank,
         )
         try:
-            with closing(setup.stream(trainer, trial).updates(wider, range(1, 2), 1)) as updates:
+            with closing(setup.stream(trainer, trial).updates(wider, range(1, 2), 0)) as updates:
                 trainer.update(trainer.agree(updates))
         except torch.OutOfMemoryError:
             if ranks.count > 1:  # the others are waiting for this one's gradients

@@ -140,6 +140,7 @@ def _profile(
             return None
         vision = phases.seconds["image", "vision"] / sum(phases.seconds.values())
         spared = 0 if made_up else vision * _encodings_saved(setup, trainer)
+        knows_length = not (made_up and recipe.train.epochs)
         report = Report(
             device=torch.cuda.get_device_name(device)
             if device.type == "cuda"
@@ -161,8 +162,8 @@ def _profile(
                 for column in ("text", "image", ONCE)
             },
             busy_seconds_by_rank=busy,
-            run_steps=setup.last_step,
-            run_seconds=setup.last_step * seconds * (1 - spared),
+            run_steps=setup.last_step if knows_length else None,
+            run_seconds=setup.last_step * seconds * (1 - spared) if knows_length else None,
             trace=str(out / TRACE),
             plot=str(out / PLOT),
         )

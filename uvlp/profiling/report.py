@@ -32,8 +32,8 @@ class Report(BaseModel):
     largest_micro_batch: int | None
     phases: dict[str, dict[str, float]]  # seconds an update: text, image and update, then phase
     busy_seconds_by_rank: list[float]  # an update, less communication
-    run_steps: int
-    run_seconds: float
+    run_steps: int | None  # None where it would be counted in epochs of made-up data
+    run_seconds: float | None
     trace: str
     plot: str
 
@@ -85,7 +85,9 @@ class Report(BaseModel):
             f"{self.mfu:.0%} of a measured {self.matmul_gflop_per_s:,.0f} GFLOP/s",
             f"Memory    {self.peak_gib:.2f} GiB at the peak; "
             f"activations take {1024 * self.activation_gib_per_image:,.1f} MiB an image",
-            f"Full run  about {duration(self.run_seconds)} for {self.run_steps:,} steps",
+            f"Full run  about {duration(self.run_seconds)} for {self.run_steps:,} steps"
+            if self.run_seconds
+            else "Full run  depends on your data; give --images and --text, or --train.steps",
             "",
             f"{'ms an update':14}{''.join(f'{name:>10}' for name in self.phases)}{'share':>8}",
             *(

@@ -9,7 +9,7 @@ model:
   fusion_width: 64
   fusion_layers: 2
   dropout: 0
-  compile: "off"
+  compile: off
   finetuning: tiny
 objectives:
   rem_weight: 10

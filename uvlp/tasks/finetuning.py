@@ -60,7 +60,7 @@ class TaskData:
             "image": Order(name, len(self.training), 0, recipe.train.seed)
         }
         self.units = {"image": "examples"}
-        self.fingerprints: dict[str, str | None] = {"--data": store.fingerprint, "task": name}
+        self.fingerprints: dict[str, str | None] = {"--data": store.fingerprint, "TASK": name}
         self.parts: set[Part] = {visual_part(settings), "word_head" if adapting else kind.head}
         if settings.visual == "regions":
             self.parts.add("tags")

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from uvlp.data.records import Object, Record
 from uvlp.data.sequences import Text, pack, sight_of
 from uvlp.data.tags import Tags, usable
+from uvlp.hardware import is_fast
 from uvlp.model.network import Model
 
 
@@ -68,6 +69,6 @@ class Seen:
             for image, text in pairs
         ]
         sequences = pack(texts, [self._rows[image] for image, _ in pairs])
-        in_bf16 = quickly and self._device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        in_bf16 = quickly and self._device.type == "cuda" and is_fast("bf16", self._device)
         with torch.autocast("cuda", torch.bfloat16, enabled=in_bf16):
             return model(on_device(sequences, self._device), self._visual).float()

@@ -11,19 +11,11 @@ from uvlp.config import TrainSettings
 from uvlp.data.readers.lines import open_text
 from uvlp.data.stream import Plan
 from uvlp.errors import UserError
+from uvlp.hardware import is_fast
 
 SHIPPED = Path(str(files("uvlp_ds_configs")))
 MONITORS = ("tensorboard", "wandb", "csv_monitor", "comet")
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-
-
-def is_fast(precision: str, device: torch.device) -> bool:
-    """Without instructions for them, 16-bit matmuls are up to a hundred times slower than fp32."""
-    if device.type == "cuda":
-        return precision != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False)
-    if precision == "bf16":
-        return torch.cpu._is_avx512_bf16_supported()
-    return precision == "fp32" or torch.ops.mkldnn._is_mkldnn_fp16_supported()
 
 
 def find_file(given: Path | None, device: torch.device) -> Path:

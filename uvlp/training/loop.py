@@ -85,5 +85,5 @@ class Loop:
         raise UserError(
             f"the gradient was not finite in steps {first:,} to {step:,}, "
             f"so they changed no weight. In step {step:,}, {cause}. "
-            "Start from an earlier checkpoint with --init RUN@STEP and a lower --train.lr"
+            "Start a run with a lower --train.lr from an earlier checkpoint, named as RUN@STEP"
         )

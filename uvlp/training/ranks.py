@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from uvlp.config import differences
+from uvlp.config import differences, in_words
 from uvlp.errors import UserError
 from uvlp.training.interfaces import interface
 
@@ -147,8 +147,7 @@ class Ranks:
         leaders, *others = self.gather(values)
         for rank, theirs in enumerate(others, 1):
             if found := differences(leaders, theirs):
-                shown = "; ".join(f"{key} is {b}, not {a}" for key, (a, b) in found.items())
                 raise UserError(
-                    f"rank {rank} differs from rank 0: {shown}. "
+                    f"rank {rank} differs from rank 0: {in_words(found, '{0} is {2}, not {1}')}. "
                     "Give every node the same command, data and version of uvlp"
                 )

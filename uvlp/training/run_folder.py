@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from uvlp import folders
-from uvlp.config import Recipe, differences
+from uvlp.config import Recipe, differences, in_words
 from uvlp.errors import UserError
 from uvlp.runs import Run, RunState
 from uvlp.training.lock import RunLock
@@ -31,28 +31,22 @@ def identity(recipe: Recipe, inputs: dict[str, str | None]) -> dict[str, Any]:
 def _claim(run: Run, recipe: Recipe, wanted: RunState) -> None:
     # A run that never saved has nothing to lose, so a first try's settings may be mended.
     if (earlier := run.state()) and (earlier.has_saved or run.saved_steps()):
-        if changes := differences(earlier.identity, wanted.identity):
-            shown = "; ".join(
-                f"{key} was {old}, is now {new}" for key, (old, new) in changes.items()
-            )
+        # A setting that came after the run began had its default value.
+        usual = identity(Recipe(), {})
+        before = earlier.identity | {
+            name: section | earlier.identity.get(name, {}) for name, section in usual.items()
+        }
+        if changes := differences(before, wanted.identity):
             raise UserError(
-                f"{run.folder} holds a run with other settings or data: {shown}. Put them back to "
-                f"resume, or choose another --out (--init {run.folder} starts from its weights)"
+                f"{run.folder} holds a run with other settings or data: "
+                f"{in_words(changes, '{} was {}, is now {}')}. "
+                "Put them back to resume, or choose another --out"
             )
         if wanted.last_step < (reached := max(run.saved_steps(), default=0)):
             raise UserError(f"{run.folder} is already at step {reached:,}; raise --train.stop-at")
         wanted = wanted.model_copy(update={"has_saved": True})
     run.write_state(wanted)
     folders.write_whole(run.recipe_file, recipe.as_yaml())
-
-
-def refuse_foreign(run: Run) -> None:
-    ours = {run.lock_file.name, f".{run.state_file.name}.partial"}  # all that precedes run.json
-    is_free = not run.folder.exists() or (
-        run.folder.is_dir() and all(path.name in ours for path in run.folder.iterdir())
-    )
-    if not is_free and not run.state():
-        raise UserError(f"{run.folder} exists and is not a uvlp run; choose another --out")
 
 
 @contextmanager
@@ -62,7 +56,7 @@ def claimed(run: Run, recipe: Recipe, wanted: RunState, ranks: Ranks) -> Iterato
     with ExitStack() as held:
         with ranks.patiently():
             if ranks.leads:
-                refuse_foreign(run)
+                run.refuse_foreign()
                 run.folder.mkdir(parents=True, exist_ok=True)
                 lock = RunLock(run.lock_file)
                 held.callback(lock.release)

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from uvlp.config import Recipe, differences
+from uvlp.config import Recipe, differences, in_words
 from uvlp.data.stream import Plan, Stream
 from uvlp.display import say
 from uvlp.errors import UserError
+from uvlp.hardware import is_fast
 from uvlp.model.building import new_model
 from uvlp.model.network import Model
 from uvlp.model.saving import load_model, shape_of
@@ -31,9 +32,9 @@ class Setup:
         train, ranks = recipe.train, self.ranks
         prepare_device(ranks.device, train.deterministic)
         with ranks.patiently():
+            self.ds_file = ds_config.find_file(ds_file, ranks.device)
             self.data = open_data()
             self.plan = Plan.of(train, self.data.orders, ranks.rank, ranks.count, ranks.device.type)
-            self.ds_file = ds_config.find_file(ds_file, ranks.device)
             self.ds_config = ds_config.load(self.ds_file, train, self.plan, ranks.device)
         orders = self.data.orders
         self.epoch = orders.get("image", next(iter(orders.values()))).epoch
@@ -50,11 +51,9 @@ class Setup:
         if saved is None:
             return new_model(settings, parts, self.data.new_vocabulary, say, self.data.fitted)
         if changes := differences(shape_of(saved_config(saved)[0]), shape_of(settings)):
-            shown = "; ".join(
-                f"model.{key} is {old}, not {new}" for key, (old, new) in changes.items()
-            )
             raise UserError(
-                f"{saved} has another shape than the recipe: {shown}. "
+                f"{saved} has another shape than the recipe: "
+                f"{in_words(changes, 'model.{} is {}, not {}')}. "
                 "Use the recipe that it was made with"
             )
         return load_model(saved, settings, parts, say, self.data.fitted)
@@ -73,7 +72,7 @@ class Setup:
 
     def stream(self, trainer: Trainer, micro_batch: int) -> Stream:
         store, pictures = self.data.store, micro_batch * self.data.pictures_a_sample
-        loader = store.loader(pictures, self.recipe.data.workers) if store else None
+        loader = store.loader(pictures, self.recipe.data.workers or 1) if store else None
         return Stream(trainer.job, loader, self.ranks.device)
 
     def announce(self) -> None:
@@ -88,7 +87,7 @@ class Setup:
             f"{ranks.count} x {ranks.device.type}, ZeRO-{ds_config.stage(self.ds_config)} in "
             f"{self.precision} ({self.ds_file.name}), micro-batches of {plan.micro_batch}."
         )
-        if not ds_config.is_fast(self.precision, ranks.device):
+        if not is_fast(self.precision, ranks.device):
             say(
                 f"This device emulates {self.precision}, very slowly; leave out --deepspeed_config."
             )

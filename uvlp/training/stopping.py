@@ -15,7 +15,7 @@ import psutil
 from uvlp.errors import STOP_SIGNALS, STOPPED_EARLY
 
 ORPHAN_GRACE_SECONDS = 30  # as long as DeepSpeed's launcher gives a rank that it has signalled
-_orphaned = threading.Event()
+_asked = threading.Event()  # for the whole process, as a command may be several runs
 
 
 def _launchers() -> list[psutil.Process]:
@@ -38,13 +38,17 @@ def _watch() -> None:
             each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in launchers
         ):
             time.sleep(0.5)
-    _orphaned.set()
+    _asked.set()
     time.sleep(ORPHAN_GRACE_SECONDS)
     os._exit(STOPPED_EARLY)
 
 
-def end_with_the_launcher() -> None:
-    """If a launcher started this rank and goes, asks for a stop, and later enforces it."""
+def heed_the_launcher() -> None:
+    """If a launcher started this rank and goes, asks for a stop, and later enforces it.
+
+    Outside the training loop nothing needs saving, so Slurm's warning ends the command at once.
+    """
+    signal.signal(signal.SIGUSR1, lambda *_: os._exit(STOPPED_EARLY))
     if "RANK" in os.environ and os.getppid():
         threading.Thread(target=_watch, daemon=True).start()
 
@@ -53,17 +57,16 @@ class Stop:
     def __init__(self, minutes: float | None) -> None:
         age = time.time() - psutil.Process().create_time()
         self._deadline = time.monotonic() - age + 60 * minutes if minutes else float("inf")
-        self._asked = False
 
     @property
     def wanted(self) -> bool:
-        return self._asked or _orphaned.is_set() or time.monotonic() > self._deadline
+        return _asked.is_set() or time.monotonic() > self._deadline
 
     def _ask(self, number: int, frame: object) -> None:
         # A launcher repeats the terminal's Ctrl-C; without one, a second means not to wait.
-        if self._asked and number == signal.SIGINT and "RANK" not in os.environ:
+        if _asked.is_set() and number == signal.SIGINT and "RANK" not in os.environ:
             raise KeyboardInterrupt
-        self._asked = True
+        _asked.set()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

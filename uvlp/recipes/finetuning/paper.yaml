@@ -1,7 +1,6 @@
 # The paper's appendix. Its retrieval takes one true pair on each of 16 GPUs.
 all:
   train: {epochs: 10, new_lr_scale: 10}
-  data: {flip: false}
   checkpoint: {keep: 2}
 vqa:
   train: {batch: 256, lr: 5.0e-5}

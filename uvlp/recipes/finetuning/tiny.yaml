@@ -3,7 +3,7 @@ all:
   train: {steps: 500, batch: 32, micro_batch: 32, lr: 1.0e-3, new_lr_scale: 2}
   checkpoint: {every: 500, keep: 1}
   log: {every: 100, validate_every: 500}
-  data: {flip: false, held_out: 256}
+  data: {held_out: 256}
 vqa: {}
 nlvr2:
   train: {batch: 16, micro_batch: 16, lr: 4.0e-4}
