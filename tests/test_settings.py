@@ -120,7 +120,7 @@ from uvlp.cli.main import COMMANDS, main
 for name in COMMANDS:
     with suppress(SystemExit):
         main([*name.split(), "--help"])
-sys.exit("torch" in sys.modules)
+sys.exit("numpy" in sys.modules)
 """
     shown = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert shown.count("usage:") == len(COMMANDS)

@@ -12,7 +12,7 @@ from uvlp.config import load_recipe
 from uvlp.data.corpus import prepare_text
 from uvlp.data.listing import expression_lines
 from uvlp.data.preparation import prepare_images
-from uvlp.data.readers.boxes import DetectionFilter
+from uvlp.data.readers.box_options import DetectionFilter
 from uvlp.data.shapes import write_shapes
 from uvlp.data.skips import NoSkips
 from uvlp.display import say

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 PLAIN_LINE_SECONDS = 10.0
 PACE_SECONDS = 60.0
@@ -35,7 +35,7 @@ def duration(seconds: float) -> str:
 
 
 class Bar:
-    def __init__(self, unit: str, done: int, live: Progress | None) -> None:
+    def __init__(self, unit: str, done: int, live: "Progress | None") -> None:
         self._unit, self._live, self._details = unit, live, ""
         self._last_line = time.monotonic()
         self._recent = deque([(self._last_line, done)])  # the first steps pay for warming up
@@ -65,6 +65,10 @@ def progress(unit: str, done: int = 0) -> Iterator[Bar]:
     if not (sys.stderr.isatty() and is_first_rank()):
         yield Bar(unit, done, None)
         return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=12),

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
 from uvlp.data.readers import boxes
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
+from uvlp.data.readers.boxes import read_boxes
 from uvlp.data.records import Role, area
 from uvlp.data.skips import Skips
 from uvlp.errors import UserError

@@ -11,7 +11,7 @@ from uvlp.config import Wording
 from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
 from uvlp.data.listing import expression_lines
-from uvlp.data.readers.boxes import DetectionFilter
+from uvlp.data.readers.box_options import DetectionFilter
 from uvlp.data.records import Object, Role, cropped, fit_window, flipped
 from uvlp.data.scenes import draw, scene
 from uvlp.data.skips import NoSkips

@@ -19,7 +19,7 @@ from uvlp.data import beton
 from uvlp.data.conversion import quick_square
 from uvlp.data.parallel import in_order
 from uvlp.data.preparation import prepare_images
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import Reading
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.pictures import read_picture, square
 from uvlp.data.records import fit_window

@@ -9,8 +9,7 @@ from tyro.conf import OmitArgPrefixes, arg
 
 from uvlp import folders
 from uvlp.config import Wording
-from uvlp.data.readers.boxes import DetectionFilter
-from uvlp.data.readers.entries import BoxReading, Reading
+from uvlp.data.readers.box_options import BoxReading, DetectionFilter, Reading
 from uvlp.data.skips import Skips
 from uvlp.errors import UserError
 from uvlp.runs import Run

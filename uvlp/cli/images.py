@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import OmitArgPrefixes, Positional
 
-from uvlp.data.readers.boxes import DetectionFilter
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
 from uvlp.data.records import Fit
 from uvlp.data.skips import SKIPPED_LIST
 

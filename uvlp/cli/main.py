@@ -1,5 +1,7 @@
 """Picks the command, and turns the ways that it can end into messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sqlite3
 import sys
@@ -84,6 +86,10 @@ def _fail(message: str, code: int) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     given = sys.argv[1:] if arguments is None else arguments
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads do not survive a fork
+    # The libraries make a million objects that live for ever. Searching them for garbage, over and
+    # over as they load and again at exit, takes four seconds.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         # DeepSpeed's launcher adds --local_rank, and its users add --deepspeed out of habit.
         _dispatch(

@@ -41,8 +41,10 @@ def _unchecked(recipe: list[tuple[str, Any]], unused: tuple[str, ...]) -> Any:
             for key, info in type(section).model_fields.items()
             if f"{name}.{key}" not in unused
         ]
-        kind = make_dataclass(name, settings, frozen=True, namespace={"__doc__": section.__doc__})
-        sections.append((name, kind, field(default=kind())))
+        kind = make_dataclass(name, settings, frozen=True, namespace={"__doc__": ""})
+        sections.append(
+            (name, Annotated[kind, tyro.conf.arg(help=section.__doc__)], field(default=kind()))
+        )
     return make_dataclass("Settings", sections, frozen=True, namespace={"__doc__": ""})
 
 

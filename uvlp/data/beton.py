@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -35,7 +36,12 @@ def _keeping_torch_threads() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-with _keeping_torch_threads(), warnings.catch_warnings(action="ignore"):
+with (
+    _keeping_torch_threads(),
+    warnings.catch_warnings(action="ignore"),
+    # Numba would compile for four seconds to fill a table of two constants that only Python reads.
+    patch("numba.typed.Dict", dict),
+):
     import cv2
     import numba
     from ffcv.fields import NDArrayField, RGBImageField

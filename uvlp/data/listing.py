@@ -10,8 +10,8 @@ import numpy as np
 from uvlp.config import Wording
 from uvlp.data.colours import coloured
 from uvlp.data.expressions import nameable
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
+from uvlp.data.readers.boxes import read_boxes
 from uvlp.data.readers.fitting import fitting_picture, size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.records import Role, in_pixels

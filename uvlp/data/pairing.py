@@ -7,8 +7,8 @@ from pathlib import Path
 
 from uvlp.data.conversion import Converted, convert
 from uvlp.data.parallel import in_order
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
+from uvlp.data.readers.boxes import read_boxes
 from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.pictures import PictureFile

@@ -11,8 +11,7 @@ from uvlp import folders
 from uvlp.data import beton
 from uvlp.data.expressions import nameable
 from uvlp.data.pairing import Pairing
-from uvlp.data.readers.boxes import DetectionFilter
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.readers.lines import open_text
 from uvlp.data.records import Fit, Record, Role

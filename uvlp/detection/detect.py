@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from uvlp import folders
 from uvlp.config import RankSettings
-from uvlp.data.readers.boxes import DetectionFilter, read_boxes
-from uvlp.data.readers.entries import Reading
+from uvlp.data.readers.box_options import DetectionFilter, Reading
+from uvlp.data.readers.boxes import read_boxes
 from uvlp.data.readers.fitting import size_for_boxes
 from uvlp.data.readers.image_sources import ImageSources
 from uvlp.data.records import Record, Role, in_pixels

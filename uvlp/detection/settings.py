@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import OmitArgPrefixes
 
-from uvlp.data.readers.entries import BoxReading
+from uvlp.data.readers.box_options import BoxReading
 from uvlp.errors import UserError
 
 

@@ -12,8 +12,7 @@ from tyro.conf import OmitArgPrefixes
 
 from uvlp import folders, plots
 from uvlp.config import ModelSettings
-from uvlp.data.readers.entries import Reading
-from uvlp.data.readers.pictures import is_picture
+from uvlp.data.readers.box_options import Reading
 from uvlp.data.readers.walking import walk
 from uvlp.display import say
 from uvlp.errors import UserError
@@ -26,10 +25,6 @@ if TYPE_CHECKING:
 _ANNOTATIONS = re.compile(
     r".*(train|val|dev|test|question|annotation|dataset|caption|instance|refs).*\.(jsonl?|gz|p)"
 )
-
-
-def _may_be_data(name: str) -> bool:
-    return is_picture(name) or name.endswith(".tar") or bool(_ANNOTATIONS.fullmatch(name.lower()))
 
 
 @dataclass(frozen=True)
@@ -76,12 +71,21 @@ class TaskFiles:
 
     def _files(self) -> list[str]:
         """All that a store may be made from. Our own plots land in the working folder."""
+        from uvlp.data.readers.pictures import is_picture
+
+        def may_be_data(name: str) -> bool:
+            return (
+                name.endswith(".tar")
+                or is_picture(name)
+                or bool(_ANNOTATIONS.fullmatch(name.lower()))
+            )
+
         found = {path.resolve() for path in (self.data, *self._region_files())}
         here = str(Path.cwd())
         files = [str(path) for path in found if path.is_file()]
         for root in {path.resolve() for path in (self.data, self.root) if path.is_dir()}:
             for parent, names in walk(root):
-                own = [f"{parent}/{name}" for name in names if _may_be_data(name)]
+                own = [f"{parent}/{name}" for name in names if may_be_data(name)]
                 files += [file for file in own if parent != here or not plots.is_ours(Path(file))]
         return sorted(files)
 

@@ -31,8 +31,9 @@ deepspeed.utils.logger.setLevel(logging.ERROR)
 warnings.filterwarnings(
     "ignore", r"`torch\.distributed\.\w+` is deprecated"
 )  # in DeepSpeed's calls
-# On a CPU this op takes 38 s to compile and leaves 69 MB a rank behind in /dev/shm.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# Only its shared-memory op asks this, which on a CPU takes 38 s to compile and leaves 69 MB a rank
+# behind in /dev/shm. Filling the table in would take a second more.
+deepspeed.ops.__compatible_ops__ = {}
 if not torch.cuda.is_available():
     # DeepSpeed refuses fp16 where there are no instructions for it, but torch emulates it.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True

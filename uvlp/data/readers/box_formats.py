@@ -9,9 +9,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from uvlp.data.readers.box_lines import parse_line
+from uvlp.data.readers.box_options import Layout, Reading
 from uvlp.data.readers.butd import COLUMNS, ButdRows
 from uvlp.data.readers.coco_instances import coco_entries
-from uvlp.data.readers.entries import Entry, Layout, Reading
+from uvlp.data.readers.entries import Entry
 from uvlp.data.readers.lines import format_suffix, read_lines
 from uvlp.data.readers.vinvl import SizeOf, VinvlRows
 from uvlp.data.skips import Faulty, Skips

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from uvlp.data.readers.box_options import Reading
 from uvlp.data.readers.entries import (
     MAX_OBJECTS,
     Corners,
     Detection,
     Entry,
     PictureSize,
-    Reading,
     Score,
     Words,
     decoded_feature,

@@ -1,60 +1,46 @@
 """A file of boxes, in any format, as records: in 0..1, and with each object's role."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import mode
 
 from uvlp.data.readers.box_formats import read_entries
+from uvlp.data.readers.box_options import DetectionFilter, Reading
 from uvlp.data.readers.conventions import Convention, convention_of
-from uvlp.data.readers.entries import Entry, Reading
+from uvlp.data.readers.entries import Entry
 from uvlp.data.readers.vinvl import SizeOf
 from uvlp.data.records import Box, Object, Record, Role, area
 from uvlp.data.skips import Faulty, Misfits, Skips
-from uvlp.errors import UserError
 
 MIN_SCORE = 0.4
 # The start of a file decides its convention; it is held in memory, with its features.
 DECIDING_ENTRIES, DECIDING_BOXES = 500, 3000
 
 
-@dataclass(frozen=True)
-class DetectionFilter:
-    """Which of a detector's boxes are believed. Boxes with no score are all believed."""
+def _doubtful(entry: Entry, boxes: list[Box], believed: DetectionFilter) -> set[int]:
+    objects = entry.objects
+    floor = next(x for x in (believed.min_score, entry.min_score, MIN_SCORE) if x is not None)
+    scores = {n: item.score for n, item in enumerate(objects) if item.score is not None}
+    confident = [n for n, score in scores.items() if score >= floor]
+    classes = {objects[n].tag: n for n in confident}
+    if len(classes) < len(confident):
+        import torch  # seconds of start-up that people's labels never need
+        from torchvision.ops import nms
 
-    min_score: float | None = None
-    """Boxes with a lower score are doubtful. By default the line's own `min_score`, or else 0.4."""
-    nms_iou: float = 0.5
-    """A box that overlaps a better one of its class by more than this is doubtful."""
-
-    def __post_init__(self) -> None:
-        if not (0 <= (self.min_score or 0) <= 1 and 0 <= self.nms_iou <= 1):
-            raise UserError("--min-score and --nms-iou must be from 0 to 1")
-
-    def doubtful(self, entry: Entry, boxes: list[Box]) -> set[int]:
-        objects = entry.objects
-        floor = next(x for x in (self.min_score, entry.min_score, MIN_SCORE) if x is not None)
-        scores = {n: item.score for n, item in enumerate(objects) if item.score is not None}
-        confident = [n for n, score in scores.items() if score >= floor]
-        classes = {objects[n].tag: n for n in confident}
-        if len(classes) < len(confident):
-            import torch  # seconds of start-up that people's labels never need
-            from torchvision.ops import nms
-
-            # Each class is moved clear of the others. `batched_nms` takes many times as long.
-            moved = [[edge + 2 * classes[objects[n].tag] for edge in boxes[n]] for n in confident]
-            survivors = nms(
-                torch.tensor(moved, dtype=torch.float64),
-                torch.tensor([scores[n] for n in confident], dtype=torch.float64),
-                self.nms_iou,
-            )
-            confident = [confident[n] for n in survivors.tolist()]
-        return scores.keys() - confident
+        # Each class is moved clear of the others. `batched_nms` takes many times as long.
+        moved = [[edge + 2 * classes[objects[n].tag] for edge in boxes[n]] for n in confident]
+        survivors = nms(
+            torch.tensor(moved, dtype=torch.float64),
+            torch.tensor([scores[n] for n in confident], dtype=torch.float64),
+            believed.nms_iou,
+        )
+        confident = [confident[n] for n in survivors.tolist()]
+    return scores.keys() - confident
 
 
 def _record(entry: Entry, boxes: list[Box], believed: DetectionFilter, skips: Skips) -> Record:
-    doubtful = believed.doubtful(entry, boxes)
+    doubtful = _doubtful(entry, boxes, believed)
     objects = []
     for n, (item, (x0, y0, x1, y1)) in enumerate(zip(entry.objects, boxes, strict=True)):
         box = (max(x0, 0.0), max(y0, 0.0), min(x1, 1.0), min(y1, 1.0))

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from uvlp.data.readers.box_options import Reading
 from uvlp.data.readers.entries import (
     MAX_OBJECTS,
     MIN_ATTRIBUTE_SCORE,
     Detection,
     Entry,
     PictureSize,
-    Reading,
     decoded,
     in_half_precision,
     plain_words,

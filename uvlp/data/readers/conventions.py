@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from uvlp.data.readers.entries import Entry, Layout
+from uvlp.data.readers.box_options import Layout
+from uvlp.data.readers.entries import Entry
 from uvlp.data.records import Box
 from uvlp.data.skips import Misfit
 from uvlp.errors import UserError

@@ -2,10 +2,8 @@
 
 import binascii
 import unicodedata
-from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
@@ -15,7 +13,6 @@ from uvlp.data.skips import Faulty
 
 MAX_OBJECTS = 10_000
 MIN_ATTRIBUTE_SCORE = 0.1  # these detectors give every box an attribute, however weak
-Layout = Literal["xyxy", "xywh", "cxcywh"]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -35,32 +32,6 @@ Score = Annotated[float, Field(ge=0, le=1)]
 class PictureSize(BaseModel):
     width: FiniteFloat = Field(gt=0)
     height: FiniteFloat = Field(gt=0)
-
-
-@dataclass(frozen=True)
-class BoxReading:
-    """What a file of boxes may not say about itself."""
-
-    layout: Layout | None = None
-    """What a box's four numbers are. By default its format's own, unless only another fits."""
-    max_misfits: float = 0.1
-    """Refuse a file if more than this share of its records do not fit their pictures."""
-    objects_vocab: Path | None = None
-    """The tags of an LXMERT TSV's ids. By default objects_vocab.txt beside it."""
-    attributes_vocab: Path | None = None
-    """The attributes of its ids. By default attributes_vocab.txt beside it."""
-    first_id: Literal[0, 1] | None = None
-    """The id of the vocabularies' first word: 0 in LXMERT's files, 1 if 0 is the background."""
-
-
-@dataclass(frozen=True)
-class Reading(BoxReading):
-    """What a file of boxes and features may not say about itself."""
-
-    features: bool = True
-    """Keep the regions' features, if the boxes have them."""
-    extractor: str | None = None
-    """Names what made the features, in place of "butd" or "vinvl", or where a line names none."""
 
 
 class Detection(NamedTuple):

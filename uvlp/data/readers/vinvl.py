@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
+from uvlp.data.readers.box_options import Reading
 from uvlp.data.readers.entries import (
     MAX_OBJECTS,
     MIN_ATTRIBUTE_SCORE,
@@ -13,7 +14,6 @@ from uvlp.data.readers.entries import (
     Detection,
     Entry,
     PictureSize,
-    Reading,
     Score,
     Words,
     decoded_feature,
