@@ -88,6 +88,12 @@ def load(folder, **content):
     )
 
 
+@pytest.mark.parametrize(("recipe", "name"), [("tiny", "zero1_fp32"), ("small", "zero1")])
+def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, recipe, name):
+    monkeypatch.setattr(ds_config, "is_fast", lambda *_: True)
+    assert ds_config.find_file(None, torch.device("cpu"), load_recipe(recipe).model).stem == name
+
+
 def test_a_bare_bf16_config_accumulates_in_fp32_and_takes_the_recipes_batch(tmp_path):
     config = load(
         tmp_path, bf16={"enabled": True}, train_batch_size="auto", gradient_accumulation_steps=4

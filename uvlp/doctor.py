@@ -22,6 +22,7 @@ SECONDS = 240
 def _device() -> str:
     import torch
 
+    from uvlp.config import ModelSettings
     from uvlp.hardware import default_device
     from uvlp.training.ds_config import find_file
 
@@ -39,7 +40,7 @@ def _device() -> str:
         if on_gpu
         else f"no GPU, {len(os.sched_getaffinity(0))} CPU cores"
     )
-    return f"{found}; runs will use {find_file(None, device).stem}"
+    return f"{found}; `base` will use {find_file(None, device, ModelSettings()).stem}"
 
 
 def _ffcv() -> str:

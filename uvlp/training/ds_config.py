@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from uvlp.config import TrainSettings
+from uvlp.config import ModelSettings, TrainSettings
 from uvlp.data.readers.lines import open_text
 from uvlp.data.stream import Plan
 from uvlp.errors import UserError
@@ -18,10 +18,12 @@ MONITORS = ("tensorboard", "wandb", "csv_monitor", "comet")
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
-def find_file(given: Path | None, device: torch.device) -> Path:
+def find_file(given: Path | None, device: torch.device, model: ModelSettings) -> Path:
     if given is None:
         without_bf16 = "zero2_fp16" if device.type == "cuda" else "zero1_fp32"
-        name = "zero1" if is_fast("bf16", device) else without_bf16
+        # A CPU's bf16 products take so long to start that `tiny` is a third faster without them.
+        is_narrow = device.type == "cpu" and model.fusion is None and model.fusion_width < 128
+        name = "zero1" if is_fast("bf16", device) and not is_narrow else without_bf16
         return SHIPPED / f"{name}.json"
     for path in (given, SHIPPED / f"{str(given).removesuffix('.json')}.json"):
         if path.is_file():

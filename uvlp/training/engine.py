@@ -1,5 +1,6 @@
 """The DeepSpeed engine around a job."""
 
+import gc
 import io
 import logging
 import os
@@ -71,14 +72,17 @@ def start_engine(
     if wish == "on" or (wish == "auto" and on_gpu and has_triton and not sharded):
         model.compile_blocks()
     exact = [(weight, weight.data) for weight in model.parameters() if weight.requires_grad]
+    gc.freeze()  # over and over, it collects garbage and prints its memory use
     try:
-        with redirect_stdout(io.StringIO()):  # it prints its memory use, over and over
+        with redirect_stdout(io.StringIO()):
             engine = deepspeed.initialize(model=job, optimizer=adamw(model, train), config=config)[
                 0
             ]
     except (AssertionError, ValueError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise UserError(f"DeepSpeed refuses --deepspeed_config: {cause}") from None
+    finally:
+        gc.unfreeze()
     if not sharded:
         spare_copies(engine, ds_config.precision(config))
     # DeepSpeed makes its master weights from those that it has already rounded to 16 bits.

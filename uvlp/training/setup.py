@@ -32,7 +32,7 @@ class Setup:
         train, ranks = recipe.train, self.ranks
         prepare_device(ranks.device, train.deterministic)
         with ranks.patiently():
-            self.ds_file = ds_config.find_file(ds_file, ranks.device)
+            self.ds_file = ds_config.find_file(ds_file, ranks.device, recipe.model)
             self.data = open_data()
             self.plan = Plan.of(train, self.data.orders, ranks.rank, ranks.count, ranks.device.type)
             self.ds_config = ds_config.load(self.ds_file, train, self.plan, ranks.device)
