@@ -2,16 +2,18 @@
 
 from collections import Counter
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uvlp.config import TrainSettings
+from uvlp.config import TrainSettings, load_recipe
 from uvlp.data.order import Order
 from uvlp.data.stream import Plan, Stream, Turn
 from uvlp.errors import UserError
+from uvlp.objectives import inspection
 
 BOTH = ["text", "image"]
 
@@ -133,3 +135,10 @@ def test_inspect_draws_tags_where_the_flipped_pixels_are(data, tmp_path, monkeyp
         assert len(panel.marks) >= 2 and panel.patches.any()
         for x0, y0, x1, y1 in (panel.box, *(mark.box for mark in panel.marks)):
             assert max(panel.picture.getpixel((int(16 * (x0 + x1)), int(16 * (y0 + y1))))) > 120
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_inspect_needs_no_weights(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert inspection.inspect(load_recipe("small"), data.images, 2).width > 100

@@ -202,8 +202,8 @@ class Stream:
         self, plan: Plan, steps: range, workers: int | None
     ) -> Generator[Update, None, None]:
         if workers is None:
-            # Drawing holds the GIL, which a GPU's pace cannot spare. On a CPU it is a hundredth of
-            # the work, and a forked worker would keep a stale copy of all the weights.
+            # Drawing holds the GIL, which a GPU's pace cannot spare. On a CPU, a forked worker
+            # would take a core from the step, and keep a stale copy of all the weights.
             workers = int(self._upload.device.type == "cuda")
         drawing = _drawing(_Draws(self._source, plan.training), steps, workers)
         every_turn = (turn for step in steps for turn in plan.training(step))

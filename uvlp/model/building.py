@@ -66,6 +66,7 @@ def new_model(
     own_vocabulary: Callable[[], Vocabulary],
     say: Callable[[str], None] = print,
     fitted: Fitted | None = None,
+    pretrained_vision: bool = True,
 ) -> Model:
     """`own_vocabulary` is called only for a BERT that starts from nothing."""
     if settings.fusion is None:
@@ -73,5 +74,5 @@ def new_model(
         text = _new_bert(settings, vocabulary)
     else:
         text, vocabulary = pretrained_bert(settings.fusion, say)
-    vision = stock_encoder(settings, pretrained=True) if "vision" in parts else None
+    vision = stock_encoder(settings, pretrained_vision) if "vision" in parts else None
     return Model(settings, parts, vision, text, vocabulary, fitted or Fitted())

@@ -17,17 +17,18 @@ from uvlp.objectives.sources import PretrainingData
 def inspect(recipe: Recipe, images: Path, count: int) -> Image.Image:
     if recipe.model.visual != "patches":
         raise UserError("only pixels can be drawn; give a --recipe that reads them, such as base")
-    model = {"vision": recipe.model.vision.partition(".")[0], "fusion": None, "fusion_width": 32}
     recipe = recipe.changed(
         {
-            "model": model,
+            "model": {"fusion": None, "fusion_width": 32},
             "objectives": {"mlm": False, "mtp": True, "rem": True},
             "data": {"expressions": 1, "fit": "any"},
         }
     )
     data = PretrainingData(recipe, images, None, for_training=False)
     with torch.device("meta"):
-        job = data.job(new_model(recipe.model, data.parts, data.new_vocabulary))
+        job = data.job(
+            new_model(recipe.model, data.parts, data.new_vocabulary, pretrained_vision=False)
+        )
     assert data.store
     positions = np.arange(min(count, data.orders["image"].epoch))
     stream = Stream(job, data.store.loader(len(positions)), torch.device("cpu"))

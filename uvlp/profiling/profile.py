@@ -144,7 +144,7 @@ def _profile(
         report = Report(
             device=torch.cuda.get_device_name(device)
             if device.type == "cuda"
-            else f"cpu ({torch.get_num_threads()} threads)",
+            else f"{torch.get_num_threads()}-thread cpu",
             ranks=ranks.count,
             precision=setup.precision,
             zero_stage=ds_config.stage(setup.ds_config),
