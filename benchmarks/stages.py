@@ -23,7 +23,15 @@ _GPU_BENCH = {
 }
 _CPU_BENCH = {
     "kernels": ["benchmarks.kernels"],
-    "step-light": ["benchmarks.step", "light", "--batch=16", "--micro-batch", "8", "16", "--steps=6"],
+    "step-light": [
+        "benchmarks.step",
+        "light",
+        "--batch=16",
+        "--micro-batch",
+        "8",
+        "16",
+        "--steps=6",
+    ],
     "step-base": ["benchmarks.step", "base", "--micro-batch", "4", "8", "--steps=2"],
 }
 _ANY_BENCH = {

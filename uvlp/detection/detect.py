@@ -100,7 +100,9 @@ def detect(
         with ranks.patiently():
             pictures, words = ImageSources(sources), wanted_words(settings)
             job = asdict(settings) | {"words": words, "nouns_from": None, "nouns": None}
-            job["boxes"] = settings.boxes and folders.whole_digest(settings.boxes)
+            job["boxes"] = settings.boxes and "".join(
+                map(folders.whole_digest, settings.reading.files(settings.boxes))
+            )
             job |= {"pictures": pictures.fingerprint, "reading": repr(settings.reading)}
             if ranks.leads:
                 finished = held.enter_context(parts.claimed(job))

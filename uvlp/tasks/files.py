@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -63,12 +62,6 @@ class TaskFiles:
             )
         ]
 
-    def _region_files(self) -> Iterator[Path]:
-        """With the vocabularies and sizes that give their ids and boxes a meaning."""
-        for path in self.regions:
-            yield from (path, *path.parent.glob("*_vocab.txt"), *path.parent.glob("*hw.tsv*"))
-        yield from filter(None, (self.reading.objects_vocab, self.reading.attributes_vocab))
-
     def _files(self) -> list[str]:
         """All that a store may be made from. Our own plots land in the working folder."""
         from uvlp.data.readers.pictures import is_picture
@@ -80,7 +73,8 @@ class TaskFiles:
                 or bool(_ANNOTATIONS.fullmatch(name.lower()))
             )
 
-        found = {path.resolve() for path in (self.data, *self._region_files())}
+        regions = [file for path in self.regions for file in self.reading.files(path)]
+        found = {path.resolve() for path in (self.data, *regions)}
         here = str(Path.cwd())
         files = [str(path) for path in found if path.is_file()]
         for root in {path.resolve() for path in (self.data, self.root) if path.is_dir()}:

@@ -24,6 +24,11 @@ class BoxReading:
     first_id: Literal[0, 1] | None = None
     """The id of the vocabularies' first word: 0 in LXMERT's files, 1 if 0 is the background."""
 
+    def files(self, boxes: Path) -> list[Path]:
+        """With the vocabularies and sizes that give its ids and numbers a meaning."""
+        beside = sorted([*boxes.parent.glob("*_vocab.txt"), *boxes.parent.glob("*hw.tsv*")])
+        return [boxes, *beside, *filter(None, (self.objects_vocab, self.attributes_vocab))]
+
 
 @dataclass(frozen=True)
 class Reading(BoxReading):
