@@ -1,6 +1,6 @@
 """The linear layer, dropout and attention that the encoders share.
 
-On a GPU each is torch's own. On a CPU torch's waste a third of a step, so it takes another way.
+On a GPU each is torch's own. On a CPU torch's are slow, so each takes another way.
 """
 
 from collections.abc import Callable
